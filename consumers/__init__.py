@@ -1,0 +1,1 @@
+"""The service: trainer, scorer and evaluator over Kafka, Redis and Prometheus."""

@@ -1,0 +1,29 @@
+"""The `stream-learner` command."""
+
+import sys
+
+import typer
+
+from stream_learner.cli import commands
+from stream_learner.cli.terminal import say
+from stream_learner.errors import StreamLearnerError
+
+app = typer.Typer(
+    help="Online learning from files and from Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
+)
+for group in (commands,):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except StreamLearnerError as error:
+        say(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(1)

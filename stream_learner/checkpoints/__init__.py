@@ -1,0 +1,1 @@
+"""One checkpoint format, stored in a file or in Redis."""

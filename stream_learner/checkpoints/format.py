@@ -1,0 +1,169 @@
+"""The checkpoint format: a checksum, then named arrays and a JSON header in safetensors' layout.
+
+A base holds a whole model. A delta has the same form, but of each table only the rows that changed
+since its parent. docs/checkpoints.md is the specification.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from stream_learner import limits
+from stream_learner.config import ClassName, ModelConfig, validate
+from stream_learner.errors import CheckpointError, ConfigError
+from stream_learner.features import hashing
+from stream_learner.jit import Array
+from stream_learner.pipeline import Pipeline
+from stream_learner.state import Table
+
+FORMAT_VERSION = 1
+MAGIC = b"STRMLRNR"
+_BODY_START = len(MAGIC) + 4
+_HEADER = "header"
+Clocks: TypeAlias = dict[str, int]
+
+
+class Position(msgspec.Struct, frozen=True):
+    """How far into its Kafka topics a model has learned."""
+
+    offsets: dict[str, dict[int, int]] = {}  # topic -> partition -> the next offset to read
+    topic_ids: dict[str, str] = {}
+
+
+class Header(msgspec.Struct, frozen=True):
+    format_version: int
+    hash_function: str
+    hash_seed: int
+    config: dict[str, Any]
+    classes: list[ClassName]
+    is_delta: bool
+    version: int
+    position: Position
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    arrays: dict[str, Array]
+
+    def restore(self) -> Pipeline:
+        """A new pipeline from a base."""
+        if self.header.is_delta:
+            raise CheckpointError("this is a delta, not a whole model")
+        try:
+            pipeline = Pipeline(validate(ModelConfig, self.header.config, "its configuration"))
+        except ConfigError as error:
+            raise CheckpointError(str(error)) from None
+        self.apply(pipeline)
+        return pipeline
+
+    def apply(self, pipeline: Pipeline) -> None:
+        """Write into a pipeline. Every shape and index is checked first, because kernels check none."""
+        pipeline.labels.extend(self.header.classes)
+        if len(pipeline.labels.classes) > pipeline.config.most_classes:
+            raise CheckpointError("it has more classes than its configuration allows")
+        pipeline.reserve_classes()
+        state = pipeline.state
+        self._check(_arrays(pipeline, None), {name: len(v.rows) for name, v in state.items() if isinstance(v, Table)})
+        for name, value in state.items():
+            if isinstance(value, Table):
+                index = self.arrays[f"{name}/index"]
+                value.rows[index], value.stamps[index] = self.arrays[f"{name}/rows"], self.arrays[f"{name}/stamps"]
+                value.clock[:] = self.arrays[f"{name}/clock"]
+            else:
+                value[...] = self.arrays[name]
+
+    def _check(self, expected: dict[str, Array], table_sizes: dict[str, int]) -> None:
+        if expected.keys() != self.arrays.keys():
+            raise CheckpointError("its arrays are not those of its configuration")
+        shapes = {name: array.shape for name, array in expected.items()}
+        for table, size in table_sizes.items():
+            index = self.arrays[f"{table}/index"]
+            if index.size and not 0 <= index.min() <= index.max() < size:
+                raise CheckpointError(f"a row of {table} lies outside the table")
+            shapes |= {name: (index.size, *shapes[name][1:]) for name in _row_arrays(table)}
+        for name, array in self.arrays.items():
+            if (array.shape, array.dtype) != (shapes[name], expected[name].dtype):
+                raise CheckpointError(f"{name} has the wrong shape or type")
+
+
+def _row_arrays(table: str) -> tuple[str, ...]:
+    return f"{table}/index", f"{table}/rows", f"{table}/stamps"
+
+
+def clocks(pipeline: Pipeline) -> Clocks:
+    """Where the tables stand now: what a later delta starts from."""
+    return {name: int(value.clock[0]) for name, value in pipeline.state.items() if isinstance(value, Table)}
+
+
+def _arrays(pipeline: Pipeline, since: Clocks | None) -> dict[str, Array]:
+    """The state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
+    arrays = {}
+    for name, value in pipeline.state.items():
+        if isinstance(value, Table):
+            index = np.zeros(0, np.int64) if since is None else value.changed_since(since.get(name, 0))
+            arrays |= dict(zip(_row_arrays(name), (index, value.rows[index], value.stamps[index]), strict=True))
+            arrays[f"{name}/clock"] = value.clock
+        else:
+            arrays[name] = value
+    return arrays
+
+
+def _require_finite(arrays: dict[str, Array]) -> None:
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise CheckpointError(f"{name} holds a value that is not finite")
+
+
+def encode(pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None) -> bytes:
+    """A base, or with `since` a delta. The pipeline is not changed."""
+    arrays = _arrays(pipeline, since or {})
+    _require_finite(arrays)
+    header = Header(
+        format_version=FORMAT_VERSION,
+        hash_function=hashing.NAME,
+        hash_seed=hashing.SEED,
+        config=pipeline.config.model_part() if since is None else {},
+        classes=pipeline.labels.classes,
+        is_delta=since is not None,
+        version=version,
+        position=position or Position(),
+    )
+    body = safetensors.numpy.save(arrays | {_HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)})
+    return b"".join((MAGIC, zlib.crc32(body).to_bytes(4, "little"), body))
+
+
+def check_outline(start: bytes, size: int) -> None:
+    """Refuse what cannot be a checkpoint, given only its first bytes and its size."""
+    if not start.startswith(MAGIC):
+        raise CheckpointError("it is not a stream-learner model")
+    if size > 2 * limits.MODEL_BYTES:
+        raise CheckpointError(f"it is larger than any model can be ({limits.MODEL_BYTES >> 30} GiB of state)")
+
+
+def decode(data: bytes) -> Checkpoint:
+    check_outline(data, len(data))
+    body = data[_BODY_START:]
+    if zlib.crc32(body).to_bytes(4, "little") != data[len(MAGIC) : _BODY_START]:
+        raise CheckpointError("it is damaged or cut off: the checksum does not match")
+    try:
+        arrays = safetensors.numpy.load(body)
+        text = arrays.pop(_HEADER).tobytes()
+        if (found := msgspec.json.decode(text, type=_Versioned).format_version) != FORMAT_VERSION:
+            raise CheckpointError(f"it has format {found}, and this release reads {FORMAT_VERSION}: upgrade stream-learner")
+        header = msgspec.json.decode(text, type=Header)
+    except (safetensors.SafetensorError, KeyError, msgspec.DecodeError) as error:
+        raise CheckpointError(f"it is malformed: {error}") from None
+    if (header.hash_function, header.hash_seed) != (hashing.NAME, hashing.SEED):
+        raise CheckpointError(f"it was made with an unknown hash function or seed ({header.hash_function})")
+    _require_finite(arrays)
+    return Checkpoint(header, arrays)

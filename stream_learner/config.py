@@ -1,0 +1,204 @@
+"""The configuration file. docs/configuration.md describes every key."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from itertools import combinations_with_replacement
+from math import comb
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    SerializeAsAny,
+    ValidationError,
+    model_validator,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from stream_learner import limits
+from stream_learner.connections import Kafka, Name, Service, Settings
+from stream_learner.errors import ConfigError, suggestion
+from stream_learner.learners import LearnerSettings, learner_class
+
+ClassName: TypeAlias = bool | int | float | str
+Task: TypeAlias = Literal["binary", "multiclass", "regression"]
+ConfigSource: TypeAlias = "str | PathLike[str] | Mapping[str, Any]"
+Validated = TypeVar("Validated", bound=BaseModel)
+
+
+def is_usable_field(name: str) -> bool:
+    """msgspec takes no key with a quote, a backslash or a control character."""
+    return bool(name) and not re.search(r'^\.|["\\\x00-\x1f]', name)
+
+
+def _usable_field(name: str) -> str:
+    if not is_usable_field(name):
+        raise ValueError(f"{name!r} is empty, starts with a dot, or holds a quote, backslash or control character")
+    return name
+
+
+def _repeated(names: list[Any]) -> Any:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+FieldName = Annotated[str, AfterValidator(_usable_field)]
+
+
+class Features(Settings):
+    number: tuple[FieldName, ...] = ()
+    category: tuple[FieldName, ...] = ()
+    text: tuple[FieldName, ...] = ()
+    cross: tuple[Annotated[tuple[FieldName, ...], Field(min_length=2, max_length=limits.CROSS_FIELDS)], ...] = ()
+    polynomial: int = Field(default=1, ge=1, le=limits.CROSS_FIELDS)
+    bits: int = Field(default=18, ge=4, le=limits.BITS)
+
+    @property
+    def fields(self) -> list[str]:
+        return [*self.number, *self.category, *self.text]
+
+    @property
+    def crosses(self) -> list[tuple[str, ...]]:
+        """The listed crosses, and the polynomial's terms, which are crosses of numbers."""
+        degrees = range(2, self.polynomial + 1)
+        terms = [term for degree in degrees for term in combinations_with_replacement(self.number, degree)]
+        return list(dict.fromkeys(tuple(sorted(cross)) for cross in (*self.cross, *terms)))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        fields = self.fields
+        if not 0 < len(fields) <= limits.FIELDS:
+            raise ValueError(f"list from 1 to {limits.FIELDS:,} fields under number, category and text")
+        if twice := _repeated(fields):
+            raise ValueError(f"{twice!r} is listed twice")
+        terms = comb(len(self.number) + self.polynomial, self.polynomial) - len(self.number) - 1
+        if (total := len(self.cross) + terms) > limits.CROSSES:
+            raise ValueError(f"{total:,} crosses and polynomial terms are past the limit of {limits.CROSSES:,}")
+        for unknown in sorted({field for cross in self.cross for field in cross}.difference(fields)):
+            raise ValueError(f"cross uses {unknown!r}, which is not a listed field{suggestion(unknown, fields)}")
+        return self
+
+
+class Label(Settings):
+    field: FieldName
+    task: Task = "binary"
+    classes: tuple[ClassName, ...] | None = Field(default=None, min_length=2)
+    max_classes: int = Field(default=256, ge=2, le=limits.CLASSES)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        from stream_learner.events.labels import class_key  # that module needs this one's types
+
+        classes = self.classes or ()
+        if classes and self.task == "regression":
+            raise ValueError("regression has no classes")
+        if len(classes) > 2 and self.task == "binary":
+            raise ValueError("a binary task has two classes, negative first; for more, set task: multiclass")
+        if len(classes) > self.max_classes:
+            raise ValueError(f"{len(classes)} classes are more than max_classes, {self.max_classes}")
+        keys = list(map(class_key, classes))
+        if not all(keys) or _repeated(keys):
+            raise ValueError("classes must differ from each other, and none may be empty")
+        return self
+
+
+def _learner_settings(value: Any) -> Any:
+    if not isinstance(value, Mapping) or not isinstance(value.get("kind"), str):
+        raise ValueError("expected a mapping with a kind, such as {kind: logistic}")
+    return learner_class(value["kind"]).Settings.model_validate(value)
+
+
+class ModelConfig(Settings):
+    """What a model is made from. This part, and no other, is stored in checkpoints."""
+
+    name: Name
+    id: FieldName = "id"
+    features: Features
+    label: Label | None = None
+    models: dict[Name, Annotated[SerializeAsAny[LearnerSettings], BeforeValidator(_learner_settings)]] = Field(
+        default={"main": {"kind": "logistic"}},  # type: ignore[dict-item]
+        validate_default=True,
+        min_length=1,
+        max_length=limits.MODELS,
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.label and self.label.field in self.features.fields:
+            raise ValueError(f"the label {self.label.field!r} is also listed as a feature")
+        for name, settings in self.models.items():
+            tasks = learner_class(settings.kind).tasks
+            if "clustering" in tasks:
+                continue
+            if self.label is None:
+                raise ValueError(f"model {name!r} ({settings.kind}) needs a label; without one, use kind: kmeans")
+            if self.label.task not in tasks:
+                other = "; use kind: naive_bayes" if self.label.task == "multiclass" else ""
+                raise ValueError(f"model {name!r} ({settings.kind}) cannot do {self.label.task}{other}")
+        return self
+
+    @property
+    def most_classes(self) -> int:
+        if self.label is None or self.label.task == "regression":
+            return 0
+        return 2 if self.label.task == "binary" else self.label.max_classes
+
+    def task_of(self, model: str) -> str:
+        is_supervised = "clustering" not in learner_class(self.models[model].kind).tasks
+        return self.label.task if self.label and is_supervised else "clustering"
+
+    def model_part(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(ModelConfig.model_fields))
+
+
+class Config(ModelConfig):
+    kafka: Kafka = Kafka()
+    redis: SecretStr = SecretStr("redis://localhost:6379/0")
+    service: Service = Service()
+
+
+def validate(model: type[Validated], content: Any, source: str) -> Validated:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        # A misspelled key also shows up as a missing one, and explains more.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        message = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            message = "unknown key" + suggestion(str(first["loc"][-1]), _known_keys())
+        elif first["type"] == "tuple_type":
+            message = "expected a list, such as [a, b]"
+        elif first["type"] == "model_type":
+            message = "expected a mapping of keys to values"
+        place = ".".join(map(str, first["loc"]))
+        # Not chained: pydantic's own message repeats the input, which may hold a password.
+        raise ConfigError(": ".join(filter(None, (source, place, message)))) from None
+
+
+def _known_keys(model: type[BaseModel] = Settings) -> set[str]:
+    return set(model.model_fields).union(*map(_known_keys, model.__subclasses__()))
+
+
+def read_yaml(path: "str | PathLike[str]") -> Any:
+    """YAML 1.2, in which `yes` and `no` are text and a repeated key is an error."""
+    try:
+        return YAML(typ="safe", pure=True).load(Path(path).read_bytes())
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except MarkedYAMLError as error:
+        problem = str(error.problem).partition(" with value")[0]  # a value may be a password
+        raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}") from None
+    except YAMLError:
+        raise ConfigError(f"{path} is not a YAML file in UTF-8") from None
+
+
+def load_config(source: ConfigSource) -> Config:
+    if isinstance(source, Mapping):
+        return validate(Config, source, "configuration")
+    return validate(Config, read_yaml(source), str(source))

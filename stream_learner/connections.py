@@ -1,0 +1,54 @@
+"""The service's part of the configuration. It is checked with the rest, but only the service uses it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+
+# What Kafka allows in a topic's name, with room for a suffix.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Tls(Settings):
+    ca_file: Path | None = None
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+
+
+class Sasl(Settings):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: str
+    password: SecretStr
+
+
+def _joined(brokers: Any) -> Any:
+    return ",".join(map(str, brokers)) if isinstance(brokers, list) else brokers
+
+
+def _switch(tls: Any) -> Any:
+    return {"true": {}, "false": None}.get(str(tls).lower(), tls)
+
+
+class Kafka(Settings):
+    brokers: Annotated[str, BeforeValidator(_joined)] = Field(default="localhost:9092", min_length=1)
+    events: Name | None = None
+    predictions: Name | None = None
+    client: Literal["auto", "kafka-python", "librdkafka"] = "auto"
+    tls: Annotated[Tls | None, BeforeValidator(_switch)] = None
+    sasl: Sasl | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.events and self.events == self.predictions:
+            raise ValueError("events and predictions must be different topics")
+        return self
+
+
+class Service(Settings):
+    checkpoint_seconds: float = Field(default=1.0, ge=0.01, le=3600)
+    failover_seconds: float = Field(default=10.0, ge=1, le=300)
+    window: int = Field(default=10_000, ge=2, le=10_000_000)

@@ -1,0 +1,1 @@
+"""JSON bytes, dicts, tables and files, turned into columns."""

@@ -1,0 +1,53 @@
+"""Events as typed columns, and the events that could not be read."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+from stream_learner.jit import Array
+
+Reason = Literal["not_json", "not_object", "not_utf8", "too_deep", "too_large", "bad_value", "bad_row", "tombstone"]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+class Rejection(NamedTuple):
+    """Why one event was refused. It never holds the event's values, so it is safe to log."""
+
+    reason: Reason
+    detail: str
+    field: str | None = None
+
+    def __str__(self) -> str:
+        return f"field {self.field!r}: {self.detail}" if self.field else self.detail
+
+
+class Unreadable(Exception):
+    """Raised where a record or a value is refused."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        self.rejection = Rejection(reason, detail)
+
+
+class Tokens(NamedTuple):
+    """The distinct categories or words of each field of each event, one run after another."""
+
+    starts: Array  # field f of event e is starts[e * fields + f] up to the next start
+    hashes: Array
+    counts: Array  # how often a word occurs; 1 for a category; 0 for the marker of a missing value
+
+
+class EventBatch(NamedTuple):
+    """The accepted events of a batch."""
+
+    numbers: Array  # [events, number fields]; NaN where missing
+    tokens: Tokens
+    labels: list[Any]  # as they came; None where missing
+
+
+@dataclass
+class Receipt:
+    """The rest of what is known of a batch, which outlives its columns."""
+
+    rejections: dict[int, Rejection]  # by position in the input
+    missing: Array  # count for each number, category and text field
+    cut: Array  # likewise, of lists and texts that were longer than the limit
+    packed_ids: Array  # decoded only if records are asked for

@@ -1,0 +1,77 @@
+"""Any accepted form of events into batches of the configured fields."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stream_learner.config import ModelConfig
+from stream_learner.errors import DataError, suggestion
+from stream_learner.events.batch import EventBatch, Receipt, Rejection
+from stream_learner.events.cells import Cells
+from stream_learner.events.columns import ColumnReader
+from stream_learner.events.records import RecordReader
+
+# Pieces of these sizes stay in the processor's cache, and still hide the cost of each call.
+_RECORDS_A_PIECE = 512
+_TABLE_ROWS_A_PIECE = 4096
+
+
+def root(field: str) -> str:
+    """The top-level key that a dotted field reaches into."""
+    return field.partition(".")[0]
+
+
+class Decoder:
+    def __init__(self, config: ModelConfig) -> None:
+        self._features = config.features.fields
+        fields = [*self._features, config.label.field if config.label else config.id, config.id]
+        self._keys = list(dict.fromkeys([*fields, *map(root, fields)]))
+        position = {key: index for index, key in enumerate(self._keys)}
+        self._key_of_column = np.array([position[field] for field in fields])
+        self._paths = [
+            (column, position[root(field)], np.frombuffer(field.partition(".")[2].encode(), np.uint8))
+            for column, field in enumerate(fields)
+            if "." in field
+        ]
+        self._records = RecordReader(self._keys)
+        self._columns = ColumnReader(config.features)
+
+    def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
+        is_table = hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
+        for cells, rejections in self._from_table(events) if is_table else self._from_records(events):
+            by_key = cells.starts
+            cells.starts = by_key.take(self._key_of_column, axis=1)
+            for column, key, path in self._paths:
+                cells.reach(column, by_key[:, key].copy(), path)
+            yield self._columns.read(cells, rejections)
+
+    def _from_records(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
+        if type(events) is list and 0 < len(events) <= _RECORDS_A_PIECE:
+            yield self._records.read(events)
+            return
+        if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
+            raise DataError(
+                f"expected a list of events or a table, got {type(events).__name__}; "
+                "for a single event use learn_one or predict_one"
+            )
+        remaining = iter(events)
+        while piece := list(islice(remaining, _RECORDS_A_PIECE)):
+            yield self._records.read(piece)
+
+    def _from_table(self, table: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
+        from stream_learner.events import tables  # Arrow is slow to import, and the service never needs it
+
+        columns, names, length = tables.named_columns(table, self._keys)
+        require_fields(self._features, names, "the table")
+        return tables.table_cells(columns, self._keys, length, _TABLE_ROWS_A_PIECE)
+
+
+def require_fields(fields: Sequence[str], names: Sequence[str], source: str, advice: str = "") -> None:
+    present = set(names)
+    for field in fields:
+        if field not in present and root(field) not in present:
+            shown = ", ".join(repr(name[:40]) for name in names[:6]) + (", ..." if len(names) > 6 else "")
+            hint = suggestion(field, present.difference(fields)) or f"; its columns are {shown}{advice}"
+            raise DataError(f"{source} has no column {field!r}{hint}")

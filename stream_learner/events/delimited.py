@@ -1,0 +1,161 @@
+"""Delimited text into Arrow tables, a block at a time. Cells are text, except in the number fields."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from stream_learner import limits
+from stream_learner.errors import DataError
+from stream_learner.events.dialect import sniff
+from stream_learner.events.options import FileOptions
+from stream_learner.events.tables import PROBLEM_COLUMN
+from stream_learner.events.values import MISSING_TEXT
+
+_SAMPLE_CHARACTERS = 1 << 17
+_BLOCK_BYTES = limits.RECORD_BYTES // 2  # Arrow takes a row that spans two blocks, and no more
+_COMMA_NUMBER = r"^[-+]?[0-9][0-9.,]*,[0-9.]+([eE][-+]?[0-9]+)?$"
+
+
+def _plain_name(name: str) -> str:
+    return name.strip().casefold()
+
+
+class DelimitedFile:
+    """`names` are the file's columns, with those that match a `wanted` field spelled as that field."""
+
+    def __init__(self, name: str, opener: Callable[[], IO[bytes]], options: FileOptions, wanted: Collection[str]) -> None:
+        self._name, self._opener, self._options = name, opener, options
+        with io.TextIOWrapper(opener(), options.codec) as text:
+            sample = text.read(_SAMPLE_CHARACTERS) + text.readline(limits.RECORD_BYTES)
+        if "\0" in sample:
+            raise UnicodeError
+        if not sample.strip():
+            raise DataError(f"{name} is empty")
+        self.dialect = dialect = sniff(sample, options, name)
+        lines = io.StringIO(sample).readlines()
+        rows = csv.reader(lines[dialect.skip_rows :], delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True)
+        try:
+            first_row = next(filter(None, rows), [""])
+        except csv.Error as error:
+            raise DataError(f"cannot read the header of {name}: {error}") from None
+        self._has_header = dialect.looks_headed or not set(map(_plain_name, first_row)).isdisjoint(map(_plain_name, wanted))
+        if dialect.skip_rows and options.skip_rows is None and not self._has_header:
+            raise DataError(f"the first {dialect.skip_rows} rows of {name} have another number of cells; give --skip-rows")
+        self._lines_before_data = dialect.skip_rows + (rows.line_num if self._has_header else 0)
+        self.names = self._column_names(first_row if self._has_header else [""] * len(first_row), wanted)
+        self.blank_rows = 0
+
+    def _column_names(self, header: list[str], wanted: Collection[str]) -> list[str]:
+        names = [cell.strip() or f"column{index}" for index, cell in enumerate(header)]
+        exact = set(names).intersection(wanted)
+        spelling = {_plain_name(field): field for field in wanted if field not in exact}
+        names = [name if name in exact else spelling.get(_plain_name(name), name) for name in names]
+        seen: set[str] = set()
+        for index, name in enumerate(names):
+            if name in seen and name in wanted:
+                raise DataError(f"{self._name} has two columns named {name!r}")
+            names[index] = f"{name}_{index}" if name in seen else name
+            seen.add(name)
+        return names
+
+    def tables(self, columns: Collection[str], numbers: Collection[str]) -> Iterator[pa.Table]:
+        """A row with the wrong number of cells keeps its place, with its reason in `PROBLEM_COLUMN`."""
+        ragged: deque[tuple[int, str | None]] = deque()
+        self.blank_rows = done = 0
+
+        def note(row: Any) -> str:
+            cause = "; a quote may be unclosed" if "\n" in row.text.strip() else ""
+            problem = f"the row has {row.actual_columns} cells, not {row.expected_columns}{cause}"
+            is_blank = not row.text.strip(f"{self.dialect.separator}{self.dialect.quote} \t\r\n")
+            ragged.append((row.number - self._lines_before_data - 1, None if is_blank else problem))
+            return "skip"
+
+        try:
+            with self._opener() as stream:
+                for block in self._reader(stream, note):
+                    block, problems = _with_ragged_rows(block, ragged, done)
+                    done += len(block)
+                    yield self._cleaned(block, problems, columns, numbers)
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                raise UnicodeError from None
+            if "straddl" in str(error):
+                raise DataError(f"{self._name} has an unclosed quote, or a row of over {_BLOCK_BYTES >> 20} MiB") from None
+            if "Empty CSV" not in str(error):
+                raise DataError(f"cannot read {self._name}: {error}") from None
+        if ragged:
+            nothing = pa.table({name: pa.array([], pa.large_string()) for name in self.names})
+            yield self._cleaned(*_with_ragged_rows(nothing, ragged, done), columns, numbers)
+
+    def _reader(self, stream: IO[bytes], on_ragged_row: Callable[[Any], str]) -> Any:
+        return pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                use_threads=False,  # with threads, Arrow does not number the ragged rows
+                block_size=_BLOCK_BYTES,
+                skip_rows=self._lines_before_data,
+                column_names=self.names,
+                encoding=self._options.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.separator,
+                quote_char=self.dialect.quote,
+                escape_char=self.dialect.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged_row,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_string())),
+        )
+
+    def _cleaned(self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str]) -> pa.Table:
+        cells = {name: pc.ascii_trim_whitespace(block[name]) for name in self.names}
+        is_blank = pc.is_null(problems)
+        for column in cells.values():
+            if pc.any(is_blank).as_py():
+                is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))
+        table = pa.table({name: self._as_numbers(name, cells[name]) if name in numbers else cells[name] for name in columns})
+        if problems.null_count < len(problems):
+            table = table.append_column(PROBLEM_COLUMN, problems)
+        blank = pc.sum(is_blank).as_py() or 0
+        self.blank_rows += blank
+        return table.filter(pc.invert(is_blank)) if blank else table
+
+    def _as_numbers(self, name: str, column: Any) -> Any:
+        """As floats if all cells are plain numbers. If not, as text, for the decoder to judge cell by cell."""
+        if self.dialect.decimal == ",":  # a dot then groups thousands, and must not pass for a decimal point
+            column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.float64())
+        column = pc.if_else(pc.is_in(column, pa.array(MISSING_TEXT, column.type)), None, column)
+        try:
+            return column.cast(pa.float64())
+        except pa.ArrowInvalid:
+            with_commas = column.filter(pc.match_substring_regex(column, _COMMA_NUMBER))
+        if len(with_commas) and self._options.decimal is None:
+            raise DataError(
+                f"{self._name}: column {name!r} holds {with_commas[0].as_py()!r}; give --decimal , if that comma is "
+                "a decimal point, or save the file without thousands separators"
+            )
+        return column
+
+
+def _with_ragged_rows(block: Any, ragged: deque[tuple[int, str | None]], done: int) -> tuple[Any, Any]:
+    """The block with a null row in the place of each ragged one, and a column that says what was wrong."""
+    problems: dict[int, str | None] = {}
+    while ragged and ragged[0][0] - done <= len(block) + len(problems):
+        row, problem = ragged.popleft()
+        problems[row - done] = problem
+    if not problems:
+        return block, pa.nulls(len(block), pa.large_string())
+    is_ragged = np.zeros(len(block) + len(problems), np.bool_)
+    is_ragged[list(problems)] = True
+    block = block.take(pa.array(np.cumsum(~is_ragged) - 1, mask=is_ragged))
+    return block, pa.array(map(problems.get, range(len(block))), pa.large_string())

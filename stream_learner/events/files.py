@@ -1,0 +1,144 @@
+"""Files of events, read in bounded memory: delimited text, JSON Lines, a JSON array or Parquet; gzipped or not."""
+
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import msgspec
+import pyarrow as pa
+
+from stream_learner.errors import DataError, suggestion
+from stream_learner.events.batch import Unreadable
+from stream_learner.events.decoder import require_fields, root
+from stream_learner.events.delimited import DelimitedFile
+from stream_learner.events.options import FileOptions
+from stream_learner.events.records import parse_object
+
+_CHUNK_BYTES = 4 << 20
+_PARQUET_ROWS = 32_768
+_RECORDS_TO_CHECK = 1000
+
+
+class EventFile(ExitStack):
+    """An open file, or with the path `-` standard input. `wanted` are the fields that the caller knows of."""
+
+    def __init__(self, path: Path, options: FileOptions, wanted: Collection[str]) -> None:
+        super().__init__()
+        self.name = "standard input" if str(path) == "-" else str(path)
+        self._path, self._options, self._wanted = path, options, wanted
+        self._raw: IO[bytes] | None = None
+        self._fraction = 0.0
+        self._delimited: DelimitedFile | None = None
+        self._parquet: Any = None
+
+    def __enter__(self) -> Self:
+        if str(self._path) == "-" or not self._path.is_file():  # a pipe can be read only once
+            with sys.stdin.buffer if str(self._path) == "-" else self._path.open("rb") as source:
+                self._path = Path(self.enter_context(tempfile.TemporaryDirectory()), self._path.name)
+                with self._path.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+        with self._explained():
+            with self._open() as stream:
+                start = stream.read(4096)
+            self._opening = start.decode(self._options.codec, "ignore").lstrip()[:1]
+            suffixes = [suffix.lower() for suffix in self._path.suffixes]
+            if start.startswith(b"PAR1"):
+                import pyarrow.parquet
+
+                self._parquet = self.enter_context(pyarrow.parquet.ParquetFile(self._path, pre_buffer=False))
+            elif start.startswith(b"PK\x03\x04"):
+                raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
+            elif self._opening != "{" and {".json", ".jsonl", ".ndjson"}.isdisjoint(suffixes):
+                self._delimited = DelimitedFile(self.name, self._open, self._options, self._wanted)
+        return self
+
+    @property
+    def columns(self) -> list[str] | None:
+        """None for JSON, whose records need not agree."""
+        if self._delimited:
+            return self._delimited.names
+        return self._parquet.schema_arrow.names if self._parquet else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What was passed over without being an event."""
+        if not self._delimited:
+            return []
+        counts = {"above the header": self._delimited.dialect.skip_rows, "with only empty cells": self._delimited.blank_rows}
+        return [f"skipped {count:,} row{'s' * (count > 1)} {what}" for what, count in counts.items() if count]
+
+    @property
+    def fraction_read(self) -> float:
+        if self._parquet or self._raw is None or self._raw.closed:
+            return self._fraction
+        return self._raw.tell() / max(self._path.stat().st_size, 1)
+
+    def require(self, fields: list[str]) -> None:
+        if self.columns is not None:
+            advice = " (if that is not its header, give --skip-rows or --separator)" if self._delimited else ""
+            require_fields(fields, self.columns, self.name, advice)
+            return
+        # A JSON field may be rare, so its absence is an error only beside a key that looks like a slip for it.
+        keys: set[str] = set()
+        for record in next(self.chunks(), [])[:_RECORDS_TO_CHECK]:
+            with suppress(Unreadable):
+                keys.update(parse_object(record))
+        strangers = keys.difference(self._wanted, map(root, self._wanted))
+        for field in fields:
+            if keys.isdisjoint((field, root(field))) and (hint := suggestion(field, strangers, sure=True)):
+                raise DataError(f"{self.name} has no field {field!r}{hint}")
+
+    def chunks(self, numbers: Collection[str] = (), every_column: bool = False) -> Iterator[Any]:
+        """Arrow tables or lists of JSON records, from the start of the file. `numbers` names the number fields."""
+        wanted = {*self._wanted, *map(root, self._wanted)}
+        columns = [name for name in self.columns or () if every_column or name in wanted]
+        with self._explained():
+            if self._delimited:
+                yield from self._delimited.tables(columns, numbers)
+            elif self._parquet:
+                self._fraction = 0.0
+                for batch in self._parquet.iter_batches(_PARQUET_ROWS, columns=columns):
+                    self._fraction += len(batch) / self._parquet.metadata.num_rows
+                    yield pa.Table.from_batches([batch])
+            else:
+                yield from self._json_records()
+
+    def _json_records(self) -> Iterator[list[bytes]]:
+        with self._open() as stream:
+            lines: Any = stream
+            if self._options.codec != "utf-8-sig":
+                lines = io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8"))
+            if self._opening == "[" and ".json" in self._path.suffixes:
+                try:
+                    yield list(map(bytes, msgspec.json.decode(lines.read().removeprefix(b"\xef\xbb\xbf"), type=list[msgspec.Raw])))
+                except (msgspec.DecodeError, RecursionError) as error:
+                    raise DataError(f"{self.name} is not a valid JSON array: {error}") from None
+                return
+            while chunk := lines.readlines(_CHUNK_BYTES):
+                if chunk[0].startswith((b"\xff\xfe", b"\xfe\xff")):
+                    raise UnicodeError
+                if records := list(filter(None, map(bytes.strip, chunk))):
+                    yield records
+
+    def _open(self) -> Any:
+        self._raw = raw = self.enter_context(self._path.open("rb"))
+        return gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise DataError(
+                f"{self.name} is not {self._options.encoding} text; name its encoding with --encoding, "
+                "such as cp1252 or utf-16"
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
+            raise DataError(f"{self.name} is damaged or cut off: {error}") from None

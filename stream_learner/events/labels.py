@@ -1,0 +1,103 @@
+"""Labels into what learners aim at: a class's index, or a number."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_learner.config import ClassName, Label
+from stream_learner.events.batch import Unreadable
+from stream_learner.events.values import MISSING_TEXT, as_number, as_text, without_zero_fraction
+from stream_learner.jit import Array
+
+BAD = math.inf  # a label that is there but cannot be learned; NaN is no label
+_BOOLEAN_SPELLINGS = {"0": 0, "no": 0, "-1": 0, "1": 1, "yes": 1}
+_CACHED_SPELLINGS = 4096
+
+
+class Targets(NamedTuple):
+    values: Array  # finite where the event is to be learned
+    classes: Array  # how many classes were known before each event
+
+
+def class_key(value: Any) -> str | None:
+    """One text for the spellings of a class: 1, 1.0, "1", true and "TRUE" are the same."""
+    if (text := as_text(value)) is None:
+        return None
+    text = without_zero_fraction(text.strip())
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+class Labels:
+    """Reads labels, and holds the classes in the order in which they were declared or first seen."""
+
+    def __init__(self, settings: Label | None) -> None:
+        self._settings = settings
+        self.classes: list[ClassName] = []
+        self._exact: dict[str | None, int] = {}
+        self._cache: dict[Any, float] = {}
+        declared = settings.classes if settings else None
+        if settings and settings.task == "binary" and not declared:
+            declared = (False, True)
+        self.extend(list(declared or ()))
+        self._any_case = {str(key).lower(): index for key, index in self._exact.items()}
+        if len(self._any_case) < len(self._exact):
+            self._any_case = {}
+        if declared and all(isinstance(name, bool) for name in declared):
+            self._any_case = {word: self._exact[str(truth)] for word, truth in _BOOLEAN_SPELLINGS.items()}
+
+    @property
+    def names(self) -> list[str]:
+        return [str(as_text(name)) for name in self.classes]
+
+    def extend(self, classes: list[ClassName]) -> None:
+        for name in classes:
+            if self._exact.setdefault(class_key(name), len(self.classes)) == len(self.classes):
+                self.classes.append(name)
+
+    def read(self, labels: list[Any], add_classes: bool) -> Targets:
+        known = np.full(len(labels), len(self.classes))
+        try:
+            values = np.fromiter(map(self._cache.__getitem__, labels), np.float64, len(labels))
+        except (KeyError, TypeError):
+            values = np.empty(len(labels))
+            for index, label in enumerate(labels):
+                known[index] = len(self.classes)
+                values[index] = self._read_one(label, add_classes)
+        return Targets(values, known)
+
+    def _read_one(self, label: Any, add_classes: bool) -> float:
+        if isinstance(label, list | dict):
+            return BAD
+        try:
+            if label in self._cache:
+                return self._cache[label]
+            value = self._resolve(label, add_classes)
+        except (Unreadable, TypeError):
+            return BAD
+        # An unknown class may yet be added, so only a binary task can remember it as bad.
+        if len(self._cache) < _CACHED_SPELLINGS and (value != BAD or not self._can_grow()):
+            self._cache[label] = value
+        return value
+
+    def _resolve(self, label: Any, add_classes: bool) -> float:
+        if self._settings is None:
+            return math.nan
+        if self._settings.task == "regression":
+            number = as_number(label)
+            return number if number is not None and math.isfinite(number) else math.nan
+        key = class_key(label)
+        if (index := self._exact.get(key, self._any_case.get(str(key).lower()) if key else None)) is not None:
+            return index
+        if key is None or key in MISSING_TEXT:
+            return math.nan
+        if not (add_classes and self._can_grow()):
+            return BAD
+        # As text, so that a CSV file and the same events in JSON give the same model.
+        text = without_zero_fraction(str(as_text(label)).strip())
+        self.extend([text.lower() if key in ("0", "1") else text])
+        return len(self.classes) - 1
+
+    def _can_grow(self) -> bool:
+        settings = self._settings
+        return settings is not None and settings.task == "multiclass" and len(self.classes) < settings.max_classes

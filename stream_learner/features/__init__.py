@@ -1,0 +1,1 @@
+"""Columns turned into what learners read: scaled numbers and hashed slots."""

@@ -1,0 +1,125 @@
+"""The encoder: scales numbers, forms crosses and gives each token its slot in the table."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from stream_learner import limits
+from stream_learner.features import scaling
+from stream_learner.features.hashing import absorb, field_seeds, finish
+from stream_learner.features.scaling import CLIP, Scaled
+from stream_learner.jit import Array, inline, kernel
+
+if TYPE_CHECKING:
+    from stream_learner.config import Features
+    from stream_learner.events.batch import EventBatch, Tokens
+
+CATEGORY, TEXT, PRODUCT = range(3)  # a cross is a PRODUCT if a number takes part, else a CATEGORY
+
+
+class Slots(NamedTuple):
+    """The hashed features. Each event has one run for each category, text and cross, in that order."""
+
+    starts: Array  # run r of event e is starts[e * runs + r] up to the next start
+    slots: Array
+    values: Array  # 1, or in a PRODUCT the product of the z-scores
+    counts: Array  # as in `Tokens`
+    kinds: Array  # of each run
+
+
+class Encoded(NamedTuple):
+    """What every learner reads. Those that want dense rows take `numbers`, and fold `hashed` as they see fit."""
+
+    numbers: Scaled
+    hashed: Slots
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of encoded events, from which a learner sizes its state."""
+
+    numbers: tuple[str, ...]
+    runs: tuple[str, ...]
+    slots: int
+
+
+@inline
+def event_span(hashed: Slots, event: int) -> tuple[int, int]:
+    """Where all the hashed features of an event start and end."""
+    runs = len(hashed.kinds)
+    return hashed.starts[event * runs], hashed.starts[(event + 1) * runs]
+
+
+@inline
+def _cross(tokens: "Tokens", first_run: int, z: Array, members: Array, seed: np.uint64, choice: int) -> tuple[np.uint64, float, float]:
+    """The `choice`-th combination of the members' tokens. A member below `len(z)` is a number."""
+    value, count = 1.0, 1.0
+    for member in members:
+        if member >= len(z):
+            start = tokens.starts[first_run + member - len(z)]
+            size = tokens.starts[first_run + member - len(z) + 1] - start
+            seed = absorb(finish(seed), tokens.hashes[start + choice % size])
+            count = min(count, tokens.counts[start + choice % size])
+            choice //= size
+        elif member >= 0:
+            value *= 0.0 if np.isnan(z[member]) else z[member]
+    return finish(seed), min(max(value, -CLIP), CLIP), count
+
+
+@kernel
+def _place(tokens: "Tokens", z: Array, members: Array, seeds: Array, sizes: Array, mask: int, out: Slots) -> None:
+    fields, run, end = len(out.kinds) - len(seeds), 0, 0
+    for event in range(len(z)):
+        first, last = tokens.starts[event * fields], tokens.starts[(event + 1) * fields]
+        for field in range(fields):
+            out.starts[run + field] = tokens.starts[event * fields + field] - first + end
+        run += fields
+        for index in range(last - first):
+            source, target = np.uint64(first + index), np.uint64(end + index)
+            out.slots[target] = tokens.hashes[source] & np.uint64(mask)
+            out.values[target], out.counts[target] = 1, tokens.counts[source]
+        end += last - first
+        for cross in range(len(seeds)):
+            out.starts[run] = end
+            run += 1
+            for choice in range(sizes[event, cross]):
+                token, value, count = _cross(tokens, event * fields, z[event], members[cross], seeds[cross], choice)
+                out.slots[end], out.values[end], out.counts[end] = token & np.uint64(mask), value, count
+                end += 1
+    out.starts[run] = end
+
+
+class Encoder:
+    def __init__(self, features: "Features") -> None:
+        crosses = features.crosses
+        cross_names = ['"'.join(cross) for cross in crosses]  # no field's name holds a quote
+        self.layout = Layout(features.number, (*features.category, *features.text, *cross_names), 1 << features.bits)
+        self.stats = np.zeros((len(features.number), scaling.WIDTH))
+        position = {field: index for index, field in enumerate(features.fields)}
+        self._members = np.full((len(crosses), limits.CROSS_FIELDS), -1)
+        for members, cross in zip(self._members, crosses, strict=True):
+            members[: len(cross)] = [position[field] for field in cross]
+        self._seeds = field_seeds(cross_names)
+        cross_kinds = [CATEGORY if set(cross).isdisjoint(features.number) else PRODUCT for cross in crosses]
+        self._kinds = np.array([CATEGORY] * len(features.category) + [TEXT] * len(features.text) + cross_kinds, np.int8)
+
+    def encode(self, batch: "EventBatch", learned: Array) -> Encoded:
+        """Encode each event with the statistics from before it. Those marked in `learned` update them."""
+        numbers = scaling.scale(self.stats, batch.numbers, learned)
+        size, sizes = int(batch.tokens.starts[-1]), np.empty((len(learned), 0), np.int64)
+        if len(self._seeds):
+            sizes = self._cross_sizes(batch.tokens, len(learned))
+            size += int(sizes.sum())
+        starts = np.empty(len(learned) * len(self._kinds) + 1, np.int64)
+        values, counts = np.empty((2, size), np.float32)
+        hashed = Slots(starts, np.empty(size, np.uint32), values, counts, self._kinds)
+        _place(batch.tokens, numbers.z, self._members, self._seeds, sizes, self.layout.slots - 1, hashed)
+        return Encoded(numbers, hashed)
+
+    def _cross_sizes(self, tokens: "Tokens", events: int) -> Array:
+        numbers, fields = len(self.stats), len(self._kinds) - len(self._seeds)
+        lengths = np.ones((events, numbers + fields + 1))  # the last column answers for the -1 of no member
+        lengths[:, numbers:-1] = np.diff(tokens.starts).reshape(events, fields)
+        sizes = np.minimum(lengths[:, self._members].prod(axis=2), limits.TOKENS_PER_CROSS)
+        return np.ascontiguousarray(sizes, np.int64)

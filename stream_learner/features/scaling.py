@@ -1,0 +1,115 @@
+"""Running mean and deviation of each number field, which no single value can spoil.
+
+- The lowest and the highest value so far are held out, so an outlier that comes first, or in a
+  field that was constant, never enters.
+- Any other value is clamped to `REACH` deviations before it enters.
+- A field starts over when its scale has changed for good: after a run of clamped values, or when
+  it keeps moving, but within a sliver of its old range.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_learner.jit import Array, inline, kernel
+
+REACH = 30.0
+CLIP = 6.0
+_MEMORY = 50_000.0
+_CLAMPED_RUN = 64
+_WINDOW = 2048
+_SLIVER = 0.02
+_TINY = 1e-100
+
+MEAN, DEVIATION, _VARIANCE, _COUNT, _HELD, _LOWEST, _HIGHEST, _RUN, _AGE, _MOVES, _LAST, _MIN, _MAX = range(13)
+WIDTH = 13
+
+
+class Scaled(NamedTuple):
+    """Arrays of [events, number fields]. Means and deviations are those from before each event."""
+
+    raw: Array  # NaN where missing
+    z: Array  # the z-score, clipped to `CLIP`; NaN where missing
+    means: Array
+    deviations: Array
+
+
+@inline
+def z_score(value: float, mean: float, deviation: float) -> float:
+    if deviation > 0:
+        return min(max((value - mean) / deviation, -CLIP), CLIP)
+    return 0.0
+
+
+@inline
+def clamp(value: float, mean: float, deviation: float, reach: float) -> float:
+    return min(max(value, mean - reach * deviation), mean + reach * deviation)
+
+
+@inline
+def _enter(stats: Array, value: float) -> None:
+    step = value - stats[MEAN]
+    reach = REACH * stats[DEVIATION]
+    if abs(step) > reach > 0:
+        step = math.copysign(reach, step)
+        stats[_RUN] += 1
+    elif stats[_RUN] and abs(step) > 0.5 * stats[DEVIATION]:  # a sparse field's zeros say nothing of its scale
+        stats[_RUN] = 0
+    stats[_COUNT] = min(stats[_COUNT] + 1, _MEMORY)
+    share = 1 / stats[_COUNT]
+    stats[MEAN] += share * step
+    stats[_VARIANCE] = (1 - share) * (stats[_VARIANCE] + share * step * step)
+    stats[DEVIATION] = math.sqrt(stats[_VARIANCE]) if stats[_VARIANCE] > _TINY else 0.0
+
+
+@inline
+def _has_shrunk(stats: Array, value: float) -> bool:
+    if stats[_AGE] == 0:
+        stats[_MOVES], stats[_MIN], stats[_MAX] = 0, value, value
+    stats[_MOVES] += value != stats[_LAST]
+    stats[_LAST], stats[_MIN], stats[_MAX] = value, min(stats[_MIN], value), max(stats[_MAX], value)
+    stats[_AGE] += 1
+    if stats[_AGE] < _WINDOW:
+        return False
+    stats[_AGE] = 0
+    return stats[_MOVES] > _WINDOW / 4 and stats[_MAX] - stats[_MIN] < _SLIVER * stats[DEVIATION]
+
+
+@inline
+def _observe(stats: Array, value: float) -> None:
+    if _has_shrunk(stats, value) or stats[_RUN] >= _CLAMPED_RUN:
+        for index in range(WIDTH):
+            stats[index] = 0
+    if stats[_HELD] < 2:
+        first = stats[_LOWEST] if stats[_HELD] else value
+        stats[_LOWEST], stats[_HIGHEST] = min(first, value), max(first, value)
+        stats[_HELD] += 1
+        return
+    if value > stats[_HIGHEST]:
+        value, stats[_HIGHEST] = stats[_HIGHEST], value
+    elif value < stats[_LOWEST]:
+        value, stats[_LOWEST] = stats[_LOWEST], value
+    _enter(stats, value)
+
+
+@kernel
+def _scale(stats: Array, learned: Array, out: Scaled) -> None:
+    for event in range(out.raw.shape[0]):
+        for field in range(out.raw.shape[1]):
+            value, mean, deviation = out.raw[event, field], stats[field, MEAN], stats[field, DEVIATION]
+            out.means[event, field], out.deviations[event, field] = mean, deviation
+            if np.isnan(value):
+                out.z[event, field] = np.nan
+            else:
+                out.z[event, field] = z_score(value, mean, deviation)
+                if learned[event]:
+                    _observe(stats[field], value)
+
+
+def scale(stats: Array, numbers: Array, learned: Array) -> Scaled:
+    """Scale each event, then update `stats` with it where `learned` says so."""
+    z, means, deviations = np.empty((3, *numbers.shape))
+    out = Scaled(numbers, z, means, deviations)
+    _scale(stats, learned, out)
+    return out

@@ -1,0 +1,70 @@
+"""The contract of every learner. tests/learners/conformance.py checks each of its promises."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+from stream_learner.connections import Settings
+from stream_learner.state import State, state_bytes
+
+if TYPE_CHECKING:
+    from stream_learner.events.labels import Targets
+    from stream_learner.features.encoder import Encoded, Layout
+    from stream_learner.jit import Array
+
+Horizon: TypeAlias = Literal["next", "near", "far"]
+Pairs: TypeAlias = "tuple[Array, Array]"
+NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many events
+
+
+class LearnerSettings(Settings):
+    kind: str
+
+
+class Learner(ABC):
+    """Learns from whole batches, with the result of learning their events one by one.
+
+    `learn` and `predict` return one row for each event:
+
+    | Task | Row |
+    |---|---|
+    | binary, multiclass | the probability of each class; 0 for one not yet known at that event |
+    | regression | the value |
+    | clustering | the cluster's index, and the distance to its centre |
+    """
+
+    Settings: ClassVar[type[LearnerSettings]]
+    tasks: ClassVar[frozenset[str]]
+
+    @abstractmethod
+    def __init__(self, settings: Any, layout: "Layout") -> None: ...
+
+    @property
+    @abstractmethod
+    def state(self) -> State:
+        """Everything learned, by name. Restoring writes into these arrays, and any finite content must be safe."""
+
+    @abstractmethod
+    def learn(self, events: "Encoded", targets: "Targets") -> "Array":
+        """Predict each event, then learn it. A supervised learner skips those without a finite target."""
+
+    @abstractmethod
+    def predict(self, events: "Encoded", horizon: Horizon) -> "Array":
+        """Change nothing. `horizon` says how long after the last learned event these come."""
+
+    @abstractmethod
+    def describe(self, classes: list[str]) -> dict[str, Any]:
+        """What was learned, as JSON values, with `events_learned` among them."""
+
+    def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
+        """Take over what a learner of the same kind learned on other fields, and say whether that was possible.
+
+        `numbers` and `runs` pair the new and the old positions of the fields that both have.
+        """
+        return False
+
+    def most_bytes(self, classes: int) -> int:
+        """How large the state can get."""
+        return state_bytes(self.state)
+
+    def reserve_classes(self, count: int) -> None:  # noqa: B027
+        """Make room for this many classes. Called before any of them appears in `learn` or in restored state."""

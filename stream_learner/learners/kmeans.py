@@ -1,0 +1,267 @@
+"""Mini-batch k-means (Sculley, 2010), with a random sample of the stream to start from and to check against.
+
+Centres are held in the fields' own units, and distances are measured in current deviations, so a
+changing scale moves nothing. Categories and words are folded into `token_columns` columns.
+
+After each mini-batch a centre moves to the mean of all that it was given. Now and then the sample is
+clustered afresh from k-means++. That result is taken if it is clearly better, or if a centre is dead:
+it owns no point of the sample. Clusters keep their indices as far as possible.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from stream_learner.events.labels import Targets
+from stream_learner.features.encoder import TEXT, Encoded, Layout
+from stream_learner.features.hashing import uniform
+from stream_learner.features.scaling import REACH, clamp
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners import lloyd
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings
+from stream_learner.state import State, Table
+
+_PULL = 10.0  # an event pulls a centre from at most this many deviations off the mean
+_CLEARLY_BETTER = 0.985
+_RESTARTS = 4
+_SAMPLES_BETWEEN_REVIEWS = 64  # at most
+_ABSENT = 1e300  # a missing number in the sample; state must be finite
+
+
+class KMeansSettings(LearnerSettings):
+    k: int = Field(default=8, ge=1, le=1024)
+    batch_size: int = Field(default=64, ge=1, le=100_000)
+    half_life: float | None = Field(default=None, ge=1)  # in events
+    token_columns: int = Field(default=512, ge=1, le=16_384)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class _Options(NamedTuple):
+    batch_size: int
+    keep: float  # what is left of a centre's weight after a mini-batch
+    memory: float  # the sample favours about this many recent events
+    seed: int
+
+
+class _State(NamedTuple):
+    centres: Array  # [columns, k]: the numbers, then the folded tokens
+    weights: Array  # [k]; 0 for a centre that is not in use yet
+    sums: Array  # [columns, k], of the current mini-batch
+    batch_sizes: Array  # [k], likewise
+    token_norms: Array  # [k]: the squared length of each centre's token part
+    sample: Table  # a row for each sampled event
+    reviewed_at: Array  # the clock at the last review
+
+
+class _Point(NamedTuple):
+    columns: Array  # of one event's tokens, without repeats
+    folded: Array  # its value in every token column; all zero between events
+    distances: Array  # [k]
+
+
+@inline
+def _fold(events: Encoded, event: int, point: _Point) -> int:
+    """Fold an event's tokens into `point`, and return how many columns they fill. Each field has length 1."""
+    hashed, numbers, filled = events.hashed, events.numbers.z.shape[1], 0
+    width = np.uint32(max(len(point.folded) - numbers, 1))
+    for run in range(len(hashed.kinds)):
+        start, end = hashed.starts[event * len(hashed.kinds) + run], hashed.starts[event * len(hashed.kinds) + run + 1]
+        share = 1.0 if end - start == 1 else 1 / math.sqrt(end - start)
+        for token in range(start, end):
+            slot = hashed.slots[token]
+            column = numbers + slot % width
+            # Words are many, so they get signs: those that share a column then cancel on average.
+            sign = -1.0 if hashed.kinds[run] == TEXT and slot // width & 1 else 1.0
+            if point.folded[column] == 0:
+                point.columns[filled] = column
+                filled += 1
+            point.folded[column] = point.folded[column] + sign * share * hashed.values[token] or 1e-30
+    return filled
+
+
+@inline
+def _nearest(state: _State, events: Encoded, event: int, point: _Point, filled: int) -> tuple[int, float]:
+    """The nearest centre in use, or -1, and the squared distance to it."""
+    numbers, distances, own_norm = events.numbers, point.distances, 0.0
+    for centre in range(len(distances)):
+        distances[centre] = state.token_norms[centre]
+    for column in point.columns[:filled]:
+        value, centres = point.folded[column], state.centres[column]
+        own_norm += value * value
+        for centre in range(len(distances)):
+            distances[centre] -= 2 * value * centres[centre]
+    for field in range(numbers.z.shape[1]):
+        mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
+        if deviation > 0 and not np.isnan(numbers.raw[event, field]):
+            value, centres, unit = clamp(numbers.raw[event, field], mean, deviation, REACH), state.centres[field], 1 / deviation
+            for centre in range(len(distances)):
+                distances[centre] += min(((value - centres[centre]) * unit) ** 2, 4 * REACH * REACH)
+    best, least = -1, np.inf
+    for centre in range(len(distances)):
+        if state.weights[centre] > 0 and distances[centre] < least:
+            best, least = centre, distances[centre]
+    least += own_norm
+    return best, least if best >= 0 and least > 1e-9 else 0.0
+
+
+@inline
+def _give(state: _State, events: Encoded, event: int, point: _Point, filled: int, centre: int) -> None:
+    numbers = events.numbers
+    state.batch_sizes[centre] += 1
+    for field in range(numbers.z.shape[1]):
+        value = numbers.raw[event, field]
+        if np.isnan(value):
+            value = state.centres[field, centre] if state.weights[centre] > 0 else numbers.means[event, field]
+        state.sums[field, centre] += clamp(value, numbers.means[event, field], numbers.deviations[event, field], _PULL)
+    for column in point.columns[:filled]:
+        state.sums[column, centre] += point.folded[column]
+
+
+@kernel
+def _end_mini_batch(state: _State, numbers: int, keep: float) -> None:
+    weights, sizes = state.weights, state.batch_sizes
+    for centre in range(len(weights)):
+        kept = max(weights[centre] * keep, 1e-9) if weights[centre] > 0 else 0.0
+        weights[centre], state.token_norms[centre] = kept + sizes[centre], 0.0
+    for column in range(len(state.centres)):
+        centres, sums = state.centres[column], state.sums[column]
+        for centre in range(len(weights)):
+            centres[centre] += (sums[centre] - sizes[centre] * centres[centre]) / max(weights[centre], 1e-9)
+            state.token_norms[centre] += centres[centre] ** 2 if column >= numbers else 0.0
+            sums[centre] = 0.0
+    for centre in range(len(weights)):
+        sizes[centre] = 0.0
+
+
+@inline
+def _sample(sample: Table, raw: Array, folded: Array, options: _Options) -> None:
+    """Reservoir sampling (Vitter, 1985), over no more than `memory` events."""
+    seen, size = sample.clock[0], len(sample.rows)
+    place = seen - 1 if seen <= size else int(uniform(options.seed, seen) * min(seen, max(options.memory, size)))
+    if 0 <= place < size:
+        sample.stamps[place] = seen
+        for column in range(len(folded)):
+            value = raw[column] if column < len(raw) else folded[column]
+            sample.rows[place, column] = _ABSENT if np.isnan(value) else value
+
+
+@kernel
+def _run(
+    state: _State, events: Encoded, first: int, end: int, learn: bool, options: _Options, point: _Point, out: Array
+) -> None:
+    for event in range(first, end):
+        filled = _fold(events, event, point)
+        centre, distance = _nearest(state, events, event, point, filled)
+        out[event, 0], out[event, 1] = max(centre, 0), math.sqrt(distance)
+        if learn:
+            state.sample.clock[0] += 1
+            _sample(state.sample, events.numbers.raw[event], point.folded, options)
+            spare = 0
+            while spare < len(state.weights) and state.weights[spare] > 0:
+                spare += 1
+            seeds = spare < len(state.weights) and (centre < 0 or distance > 0)
+            _give(state, events, event, point, filled, spare if seeds else max(centre, 0))
+            if seeds or state.sample.clock[0] % options.batch_size == 0:
+                _end_mini_batch(state, events.numbers.z.shape[1], 1.0 if seeds else options.keep)
+        for column in point.columns[:filled]:
+            point.folded[column] = 0.0
+
+
+class KMeans(Learner):
+    Settings = KMeansSettings
+    tasks = frozenset({"clustering"})
+
+    def __init__(self, settings: KMeansSettings, layout: Layout) -> None:
+        self._settings, self._layout = settings, layout
+        k, half_life = settings.k, settings.half_life or math.inf
+        keep = 0.5 ** (settings.batch_size / half_life)
+        self._options = _Options(settings.batch_size, keep, half_life / math.log(2), settings.seed)
+        columns = len(layout.numbers) + (settings.token_columns if layout.runs else 0)
+        sample_size = int(max(16 * k, min(2048, self._options.memory)))
+        self._state = _State(
+            np.zeros((columns, k)),
+            np.zeros(k),
+            np.zeros((columns, k)),
+            np.zeros(k),
+            np.zeros(k),
+            Table.zeros(sample_size, columns, np.float64),
+            np.zeros(1, np.int64),
+        )
+
+    @property
+    def state(self) -> State:
+        return self._state._asdict()
+
+    def learn(self, events: Encoded, targets: Targets) -> Array:
+        out, point, first = np.empty((len(targets.values), 2)), self._point(), 0
+        while first < len(out):
+            until_review = self._next_review() - int(self._state.sample.clock[0])
+            if until_review <= 0:
+                self._review(events.numbers.means[first], events.numbers.deviations[first])
+                continue
+            end = min(first + until_review, len(out))
+            _run(self._state, events, first, end, True, self._options, point, out)
+            first = end
+        return out
+
+    def predict(self, events: Encoded, horizon: Horizon) -> Array:
+        out = np.empty((len(events.numbers.z), 2))
+        _run(self._state, events, 0, len(out), False, self._options, self._point(), out)
+        return out
+
+    def _point(self) -> _Point:
+        columns, k = self._state.centres.shape
+        return _Point(np.empty(columns, np.uint32), np.zeros(columns), np.empty(k))
+
+    def _next_review(self) -> int:
+        last, size = int(self._state.reviewed_at[0]), len(self._state.sample.rows)
+        longest = max(size, min(_SAMPLES_BETWEEN_REVIEWS * size, self._options.memory))
+        return last + int(min(max(last // 2, 2 * self._settings.k), longest))
+
+    def _review(self, means: Array, deviations: Array) -> None:
+        state, k, numbers = self._state, self._settings.k, len(means)
+        seen = state.reviewed_at[0] = int(state.sample.clock[0])
+        rows = state.sample.rows[: max(seen, 1)]
+        used = np.flatnonzero(np.r_[deviations > 0, rows[:, numbers:].any(axis=0)])
+        origin = np.pad(means, (0, rows.shape[1] - numbers))[used]
+        unit = np.pad(deviations, (0, rows.shape[1] - numbers), constant_values=1)[used]
+
+        def scaled(points: Array) -> Array:
+            points = np.where(points[:, used] == _ABSENT, origin, points[:, used])
+            return np.clip((points - origin) / unit, -_PULL, _PULL).astype(np.float32)
+
+        live = np.flatnonzero(state.weights)
+        columns, current = np.ascontiguousarray(scaled(rows).T), scaled(state.centres.T[live])
+        if not len(live):
+            return
+        tuned = lloyd.refine(columns, current)
+        starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * _RESTARTS]
+        seed = (self._settings.seed << 30) + seen * len(starts)
+        fits = [lloyd.refine(columns, lloyd.grow(columns, start, k, seed + turn)) for turn, start in enumerate(starts)]
+        best = min(fits, key=lambda fit: fit.cost)
+        sample_is_all = seen <= len(rows)
+        if not (sample_is_all or best.cost < _CLEARLY_BETTER * tuned.cost or best.sizes.all() > tuned.sizes.all()):
+            return
+        places = np.r_[live, np.flatnonzero(state.weights == 0)][lloyd.match(best.centres, current, k)]
+        state.centres[:, places] = np.pad(means, (0, rows.shape[1] - numbers))[:, None]
+        state.centres[np.ix_(used, places)] = (best.centres * unit + origin).T
+        state.weights[places] = np.maximum(best.sizes, 1) * min(seen, self._options.memory) / len(rows)
+        state.sums[:], state.batch_sizes[:] = 0, 0
+        _end_mini_batch(state, numbers, 1.0)
+
+    def describe(self, classes: list[str]) -> dict[str, Any]:
+        state = self._state
+        sizes = state.weights + state.batch_sizes
+        return {
+            "events_learned": int(state.sample.clock[0]),
+            "clusters": [
+                {
+                    "index": index,
+                    "share": float(sizes[index] / sizes.sum()),
+                    "centre": dict(zip(self._layout.numbers, state.centres[:, index].tolist(), strict=False)),
+                }
+                for index in np.flatnonzero(state.weights).tolist()
+            ],
+        }

@@ -1,0 +1,284 @@
+"""Naive Bayes by streaming counts: categorical, multinomial (text) and Gaussian (numbers) in one model.
+
+    P(token | class) = (count + smoothing) / (the class's total in that field + smoothing * distinct tokens)
+
+These are scikit-learn's CategoricalNB, MultinomialNB and GaussianNB. A missing value, or a token
+that was never seen, is no evidence. Two rules keep one event from swamping the counts:
+a far-out number waits until the field's scale vouches for it, and an overlong text weighs less.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field
+
+from stream_learner.events.labels import Targets
+from stream_learner.features.encoder import PRODUCT, Encoded, Layout, Slots
+from stream_learner.features.scaling import REACH, Scaled, clamp
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Pairs
+from stream_learner.state import State, Table
+
+_VARIANCE_FLOOR = 1e-3  # of the field's variance, for a class in which it is constant
+_WAITING = 16  # numbers for each field
+_FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL = 256, 10
+
+_WEIGHT, _MEAN, _SQUARES = range(3)
+_DISTINCT, _EVENTS, _TOKENS = range(3)
+_VALUE, _CLASS = range(2)
+_LOG, _FACTOR = range(2)
+
+
+class NaiveBayesSettings(LearnerSettings):
+    smoothing: float = Field(default=1.0, ge=1e-10, le=1e10)
+    half_life: float | None = Field(default=None, ge=1)  # in events
+
+
+class _State(NamedTuple):
+    """The last axis of the first five is the class."""
+
+    table: Table  # token counts, as of each row's stamp
+    class_counts: Array  # never forgotten
+    class_weights: Array
+    totals: Array  # [runs]
+    moments: Array  # [numbers, (weight, mean, sum of squared deviations)]
+    runs: Array  # [runs, (distinct tokens, events, tokens)]
+    waiting: Array  # [numbers, _WAITING, (value, class)]
+    waiting_count: Array  # [numbers]
+
+
+@inline
+def _multiply(evidence: Array, index: int, factor: float) -> None:
+    """A class's likelihood is exp(log) * factor, which spares a logarithm for each feature."""
+    evidence[_FACTOR, index] *= factor
+    if not 1e-100 < evidence[_FACTOR, index] < 1e100:
+        evidence[_LOG, index] += math.log(evidence[_FACTOR, index])
+        evidence[_FACTOR, index] = 1.0
+
+
+@inline
+def _fading(table: Table, slot: int, keep: float) -> float:
+    return 1.0 if keep == 1 else keep ** float(table.clock[0] - table.stamps[slot])
+
+
+@inline
+def _weigh_tokens(state: _State, hashed: Slots, event: int, classes: int, smoothing: float, keep: float, evidence: Array) -> None:
+    for run in range(len(hashed.kinds)):
+        at = event * len(hashed.kinds) + run
+        unseen = smoothing * max(state.runs[run, _DISTINCT], 1.0)
+        for token in range(hashed.starts[at], hashed.starts[at + 1]):
+            slot, count = hashed.slots[token], hashed.counts[token]
+            if hashed.kinds[run] == PRODUCT or count == 0 or state.table.stamps[slot] == 0:
+                continue
+            fading = _fading(state.table, slot, keep)
+            for index in range(classes):
+                chance = (fading * state.table.rows[slot, index] + smoothing) / (state.totals[run, index] + unseen)
+                if count == 1:
+                    _multiply(evidence, index, chance)
+                else:
+                    evidence[_LOG, index] += count * math.log(chance)
+
+
+@inline
+def _weigh_numbers(state: _State, numbers: Scaled, event: int, classes: int, evidence: Array) -> None:
+    for field in range(len(state.moments)):
+        mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
+        if np.isnan(numbers.raw[event, field]) or not deviation > 0:
+            continue
+        value, moments = clamp(numbers.raw[event, field], mean, deviation, REACH), state.moments[field]
+        for index in range(classes):
+            weight = moments[_WEIGHT, index]
+            centre = moments[_MEAN, index] if weight > 0 else mean
+            # In units of the field's deviation. A class with one value has no spread of its own yet.
+            variance = moments[_SQUARES, index] / (weight * deviation * deviation) if weight > 1 else 1.0
+            precision = 1 / min(max(variance, _VARIANCE_FLOOR), 1e100)
+            evidence[_LOG, index] -= 0.5 * precision * min(((value - centre) / deviation) ** 2, 1e100)
+            _multiply(evidence, index, math.sqrt(precision))
+
+
+@inline
+def _normalise(evidence: Array, classes: int, out: Array) -> None:
+    highest, total = -np.inf, 0.0
+    for index in range(classes):
+        evidence[_LOG, index] += math.log(evidence[_FACTOR, index])
+        highest = max(highest, evidence[_LOG, index])
+    for index in range(classes):
+        out[index] = math.exp(evidence[_LOG, index] - highest)
+        total += out[index]
+    for index in range(classes):
+        out[index] /= total
+
+
+@inline
+def _forget(state: _State, classes: int, keep: float) -> None:
+    for index in range(classes):
+        state.class_weights[index] *= keep
+        for run in range(len(state.totals)):
+            state.totals[run, index] *= keep
+        for field in range(len(state.moments)):
+            state.moments[field, _WEIGHT, index] *= keep
+            state.moments[field, _SQUARES, index] *= keep
+
+
+@inline
+def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes: int, keep: float) -> None:
+    table = state.table
+    for run in range(len(hashed.kinds)):
+        at = event * len(hashed.kinds) + run
+        tokens, length, stats = range(hashed.starts[at], hashed.starts[at + 1]), 0.0, state.runs[run]
+        for token in tokens:
+            length += hashed.counts[token]
+        if hashed.kinds[run] == PRODUCT or length == 0:
+            continue
+        usual = stats[_TOKENS] / max(stats[_EVENTS], 1.0)
+        weight = min(1.0, max(_FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL * usual) / length)
+        stats[_EVENTS] += 1
+        stats[_TOKENS] += weight * length
+        state.totals[run, label] += weight * length
+        for token in tokens:
+            slot = hashed.slots[token]
+            if table.stamps[slot] == 0:
+                stats[_DISTINCT] += weight
+            elif keep != 1:
+                fading = _fading(table, slot, keep)
+                for index in range(classes):
+                    table.rows[slot, index] *= fading
+            table.rows[slot, label] += weight * hashed.counts[token]
+            table.stamps[slot] = table.clock[0]
+
+
+@inline
+def _add_number(moments: Array, label: int, value: float) -> None:
+    step = value - moments[_MEAN, label]
+    moments[_WEIGHT, label] += 1
+    moments[_MEAN, label] += step / moments[_WEIGHT, label]
+    moments[_SQUARES, label] += step * (value - moments[_MEAN, label])
+
+
+@inline
+def _count_numbers(state: _State, numbers: Scaled, event: int, label: int) -> None:
+    for field in range(len(state.moments)):
+        value, moments, waiting = numbers.raw[event, field], state.moments[field], state.waiting[field]
+        if np.isnan(value):
+            continue
+        mean, reach = numbers.means[event, field], REACH * numbers.deviations[event, field]
+        plausible, kept = abs(value - mean) <= reach, 0
+        count = min(state.waiting_count[field], _WAITING)
+        for index in range(1 if count == _WAITING and not plausible else 0, count):  # the oldest makes room
+            held, held_label = waiting[index, _VALUE], waiting[index, _CLASS]
+            if abs(held - mean) <= reach and 0 <= held_label < moments.shape[1]:
+                _add_number(moments, int(held_label), held)
+            else:
+                waiting[kept, _VALUE], waiting[kept, _CLASS] = held, held_label
+                kept += 1
+        if plausible:
+            _add_number(moments, label, value)
+        else:
+            waiting[kept, _VALUE], waiting[kept, _CLASS] = value, label
+        state.waiting_count[field] = kept + (not plausible)
+
+
+@kernel
+def _run(state: _State, events: Encoded, targets: Targets, smoothing: float, keep: float, evidence: Array, out: Array) -> None:
+    for event in range(len(out)):
+        classes = targets.classes[event]
+        for index in range(classes):
+            # A class that has no events yet counts as half of one.
+            evidence[_LOG, index], evidence[_FACTOR, index] = 0.0, max(state.class_weights[index], 0.5)
+        _weigh_tokens(state, events.hashed, event, classes, smoothing, keep, evidence)
+        _weigh_numbers(state, events.numbers, event, classes, evidence)
+        _normalise(evidence, classes, out[event])
+        if np.isfinite(targets.values[event]):
+            label = int(targets.values[event])
+            state.table.clock[0] += 1
+            if keep != 1:
+                _forget(state, classes, keep)
+            state.class_counts[label] += 1
+            state.class_weights[label] += 1
+            _count_tokens(state, events.hashed, event, label, classes, keep)
+            _count_numbers(state, events.numbers, event, label)
+
+
+def _width(classes: int) -> int:
+    """A power of two, so that new classes seldom cost a copy of the table."""
+    return max(2, 1 << (classes - 1).bit_length())
+
+
+class NaiveBayes(Learner):
+    Settings = NaiveBayesSettings
+    tasks = frozenset({"binary", "multiclass"})
+
+    def __init__(self, settings: NaiveBayesSettings, layout: Layout) -> None:
+        self._settings, self._layout = settings, layout
+        self._keep = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
+        self._classes = 0
+        self._state = self._empty_state(_width(0))
+
+    def _empty_state(self, width: int) -> _State:
+        numbers, runs = len(self._layout.numbers), len(self._layout.runs)
+        return _State(
+            Table.zeros(self._layout.slots if runs else 1, width, np.float64),
+            np.zeros(width, np.int64),
+            np.zeros(width),
+            np.zeros((runs, width)),
+            np.zeros((numbers, 3, width)),
+            np.zeros((runs, 3)),
+            np.zeros((numbers, _WAITING, 2)),
+            np.zeros(numbers, np.int64),
+        )
+
+    @property
+    def state(self) -> State:
+        return self._state._asdict()
+
+    def most_bytes(self, classes: int) -> int:
+        return super().most_bytes(classes) // len(self._state.class_counts) * _width(classes)
+
+    def reserve_classes(self, count: int) -> None:
+        self._classes = count
+        if count > len(self._state.class_counts):
+            old, self._state = self._state, self._empty_state(_width(count))
+            numbers, runs = np.arange(len(old.moments)), np.arange(len(old.runs))
+            self._copy(old, (numbers, numbers), (runs, runs))
+
+    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
+        if old._layout.slots != self._layout.slots:
+            return False
+        self._copy(old._state, numbers, runs)
+        return True
+
+    def _copy(self, old: _State, numbers: Pairs, runs: Pairs) -> None:
+        new, width = self._state, len(old.class_counts)
+        slots = np.arange(min(len(new.table.rows), len(old.table.rows)))
+        new.table._replace(rows=new.table.rows[:, :width]).copy_rows(slots, old.table, slots)
+        new.class_counts[:width], new.class_weights[:width] = old.class_counts, old.class_weights
+        new.totals[runs[0], :width], new.runs[runs[0]] = old.totals[runs[1]], old.runs[runs[1]]
+        new.moments[numbers[0], :, :width] = old.moments[numbers[1]]
+        new.waiting[numbers[0]], new.waiting_count[numbers[0]] = old.waiting[numbers[1]], old.waiting_count[numbers[1]]
+
+    def learn(self, events: Encoded, targets: Targets) -> Array:
+        out = np.zeros((len(targets.values), max(self._classes, 1)))
+        evidence = np.empty((2, out.shape[1]))
+        _run(self._state, events, targets, self._settings.smoothing, self._keep, evidence, out)
+        return out
+
+    def predict(self, events: Encoded, horizon: Horizon) -> Array:
+        size = len(events.numbers.z)
+        return self.learn(events, Targets(np.full(size, np.nan), np.full(size, self._classes)))
+
+    def describe(self, classes: list[str]) -> dict[str, Any]:
+        counts = self._state.class_counts.tolist()
+        weights, means, squares = self._state.moments.transpose(1, 0, 2)
+        deviations = np.sqrt(squares / np.maximum(weights, 1))
+        return {
+            "events_learned": sum(counts),
+            "class_counts": dict(zip(classes, counts, strict=False)),
+            "table_load": self._state.table.load(self._layout.slots),
+            "means": self._by_field_and_class(means, classes),
+            "deviations": self._by_field_and_class(deviations, classes),
+        }
+
+    def _by_field_and_class(self, values: Array, classes: list[str]) -> dict[str, dict[str, float]]:
+        rows = zip(self._layout.numbers, values.tolist(), strict=True)
+        return {field: dict(zip(classes, row, strict=False)) for field, row in rows}

@@ -1,0 +1,1 @@
+"""Quality over a rolling window or a whole run."""

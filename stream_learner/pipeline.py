@@ -1,0 +1,147 @@
+"""Decode, encode, learn and predict. Files, the Python API, the trainer and the scorer all go through here."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any, Self, get_args
+
+import numpy as np
+
+from stream_learner import limits
+from stream_learner.config import ConfigSource, ModelConfig, load_config
+from stream_learner.errors import ConfigError
+from stream_learner.events.batch import EventBatch
+from stream_learner.events.decoder import Decoder
+from stream_learner.events.labels import Labels
+from stream_learner.features.encoder import Encoded, Encoder
+from stream_learner.jit import Array
+from stream_learner.learners import Horizon, Learner, learner_class
+from stream_learner.learners.base import NEAR_EVENTS
+from stream_learner.predictions import Piece, Predictions
+from stream_learner.state import Table
+
+__all__ = ["Pipeline", "Predictions"]
+
+_SEEN, _LEARNED = range(2)
+
+
+class Pipeline:
+    """The configured models behind one decoder. `predict` may run in several threads at once; `learn` may not.
+
+    >>> pipeline = Pipeline.from_config({"name": "demo", "features": {"text": ["note"]}, "label": {"field": "spam"}})
+    >>> _ = pipeline.learn([{"note": "win cash", "spam": True}, {"note": "see you", "spam": False}] * 20)
+    >>> pipeline.predict_one({"note": "CASH!"})["prediction"]
+    True
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+        self.labels = Labels(config.label)
+        self._decoder = Decoder(config)
+        self._tasks = {name: config.task_of(name) for name in config.models}
+        # Clustering scales by every event, and supervised models by labelled ones only,
+        # so that neither an unlabelled event nor another model changes what they learn.
+        self._audience = {name: "all" if task == "clustering" else "labelled" for name, task in self._tasks.items()}
+        self.encoders = {audience: Encoder(config.features) for audience in self._audience.values()}
+        self.layout = next(iter(self.encoders.values())).layout
+        self.learners: dict[str, Learner] = {
+            name: learner_class(settings.kind)(settings, self.layout) for name, settings in config.models.items()
+        }
+        self.counts = np.zeros(2, np.int64)
+        size = sum(learner.most_bytes(config.most_classes) for learner in self.learners.values())
+        if size > limits.MODEL_BYTES:
+            raise ConfigError(
+                f"the models could grow to {size / 2**30:.1f} GiB, past the limit of {limits.MODEL_BYTES >> 30}; "
+                "lower features.bits or label.max_classes"
+            )
+        self.reserve_classes()
+
+    @classmethod
+    def from_config(cls, source: ConfigSource) -> Self:
+        """A pipeline that has learned nothing, from a YAML file's path or from a dict."""
+        return cls(load_config(source))
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Pipeline":
+        from stream_learner.checkpoints import files  # that module needs this one
+
+        return files.load(path)[0]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        from stream_learner.checkpoints import files
+
+        files.save(self, path)
+
+    def learn(self, events: Any) -> Predictions:
+        """Predict each event, then learn it. Takes dicts, JSON records, or a pandas, Polars or Arrow table."""
+        pieces = []
+        for batch, receipt in self._decoder.decode(events):
+            targets = self.labels.read(batch.labels, add_classes=True)
+            self.reserve_classes()
+            labelled = np.isfinite(targets.values)
+            encoded = self._encode(batch, {"labelled": labelled, "all": np.ones(len(batch.labels), np.bool_)})
+            outputs = {name: learner.learn(events, targets) for name, learner, events in encoded}
+            self.counts[_SEEN] += len(batch.labels)
+            self.counts[_LEARNED] += np.count_nonzero(labelled) if "labelled" in self.encoders else len(batch.labels)
+            pieces.append(Piece(receipt, batch.labels, targets, outputs))
+        return Predictions(pieces, self._tasks, self.labels.classes.copy())
+
+    def predict(self, events: Any, horizon: Horizon = "far") -> Predictions:
+        """Predict without learning. With `horizon="next"`, an event gets what `learn` would return for it now."""
+        if horizon not in get_args(Horizon):
+            raise ConfigError(f"horizon must be next, near or far, not {horizon!r}")
+        pieces = []
+        for batch, receipt in self._decoder.decode(events):
+            targets = self.labels.read(batch.labels, add_classes=False)
+            encoded = self._encode(batch, dict.fromkeys(self.encoders, np.zeros(len(batch.labels), np.bool_)))
+            outputs = {name: learner.predict(events, horizon) for name, learner, events in encoded}
+            pieces.append(Piece(receipt, batch.labels, targets, outputs))
+        return Predictions(pieces, self._tasks, self.labels.classes.copy())
+
+    def learn_one(self, event: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
+        return self.learn([event]).to_dicts()[0]
+
+    def predict_one(self, event: Mapping[str, Any] | bytes | str, horizon: Horizon = "far") -> dict[str, Any]:
+        return self.predict([event], horizon).to_dicts()[0]
+
+    def horizon_for(self, events_behind: int) -> Horizon:
+        """The horizon that suits a model which has missed this many events.
+
+        `far` is fitted on weights that are up to a third of the stream old. The nearer of the two, by ratio, wins.
+        """
+        if events_behind <= 1:
+            return "next"
+        return "near" if events_behind**2 <= NEAR_EVENTS * max(self.events_learned / 3, 4 * NEAR_EVENTS) else "far"
+
+    @property
+    def events_learned(self) -> int:
+        """Events with a usable label; every accepted event where all models are clusterings."""
+        return int(self.counts[_LEARNED])
+
+    @property
+    def state(self) -> dict[str, Array | Table]:
+        state: dict[str, Array | Table] = {"counts": self.counts}
+        state |= {f"scaling/{audience}": encoder.stats for audience, encoder in self.encoders.items()}
+        for name, learner in self.learners.items():
+            state |= {f"models/{name}/{key}": value for key, value in learner.state.items()}
+        return state
+
+    def describe(self) -> dict[str, Any]:
+        """What `inspect` prints."""
+        return {
+            "name": self.config.name,
+            "events_seen": int(self.counts[_SEEN]),
+            "events_learned": self.events_learned,
+            "classes": self.labels.classes,
+            "models": {
+                name: {"kind": self.config.models[name].kind} | learner.describe(self.labels.names)
+                for name, learner in self.learners.items()
+            },
+        }
+
+    def reserve_classes(self) -> None:
+        for learner in self.learners.values():
+            learner.reserve_classes(len(self.labels.classes))
+
+    def _encode(self, batch: EventBatch, learned: dict[str, Array]) -> Iterator[tuple[str, Learner, Encoded]]:
+        encoded = {audience: encoder.encode(batch, learned[audience]) for audience, encoder in self.encoders.items()}
+        return ((name, learner, encoded[self._audience[name]]) for name, learner in self.learners.items())

@@ -1,0 +1,214 @@
+"""What the models said of a batch of events: arrays, and the documented records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from stream_learner.config import ClassName
+from stream_learner.events.batch import Receipt, Rejection
+from stream_learner.events.cells import unpack
+from stream_learner.events.labels import BAD, Targets
+from stream_learner.events.values import as_text
+from stream_learner.jit import Array
+
+
+class Answer(msgspec.Struct, gc=False):
+    """One model's part of a record."""
+
+    prediction: ClassName | None
+    score: float | UnsetType | None = UNSET
+    scores: dict[str, float] | UnsetType = UNSET
+
+
+class Record(msgspec.Struct, gc=False):
+    """A prediction as it is written to a topic or a file."""
+
+    id: Any = UNSET
+    prediction: ClassName | None = None
+    score: float | UnsetType | None = UNSET
+    scores: dict[str, float] | UnsetType = UNSET
+    label: Any = UNSET
+    model: str = ""
+    version: int = 0
+    source: str | UnsetType = UNSET
+    seen: bool | UnsetType = UNSET
+    others: dict[str, Answer] | UnsetType = UNSET
+
+
+@dataclass
+class Piece:
+    """The results for one batch. The arrays leave out its rejected events."""
+
+    receipt: Receipt
+    labels: list[Any]
+    targets: Targets
+    outputs: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Output:
+    """One model's answers, a row for each accepted event, as `Learner` describes them."""
+
+    task: str
+    rows: Array
+
+    @property
+    def choices(self) -> Array:
+        """The index of the class or of the cluster, or the predicted value."""
+        if self.task == "binary":
+            return (self.rows[:, 1] > 0.5).astype(np.int64)
+        if self.task == "multiclass":
+            return self.rows.argmax(axis=1)
+        return self.rows[:, 0].astype(np.int64) if self.task == "clustering" else self.rows[:, 0]
+
+    @property
+    def scores(self) -> Array:
+        return self.rows.max(axis=1) if self.task == "multiclass" else self.rows[:, -1]
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate([np.zeros(0, np.int64), *arrays])
+
+
+def _stacked(blocks: list[Array]) -> Array:
+    if len(blocks) == 1:
+        return blocks[0]
+    width = max((block.shape[1] for block in blocks), default=2)  # a class can appear between two batches
+    return np.vstack([np.zeros((0, width)), *(np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks)])
+
+
+class Predictions:
+    """One result for each input event, in order."""
+
+    def __init__(self, pieces: list[Piece], tasks: dict[str, str], classes: list[ClassName]) -> None:
+        self._pieces = pieces
+        self._tasks = tasks
+        self.classes = classes
+
+    def __len__(self) -> int:
+        return sum(len(piece.labels) + len(piece.receipt.rejections) for piece in self._pieces)
+
+    @cached_property
+    def rejections(self) -> dict[int, Rejection]:
+        """Why events were rejected, by their position in the input."""
+        found: dict[int, Rejection] = {}
+        first = 0
+        for piece in self._pieces:
+            found |= {first + index: rejection for index, rejection in sorted(piece.receipt.rejections.items())}
+            first += len(piece.labels) + len(piece.receipt.rejections)
+        return found
+
+    @cached_property
+    def accepted(self) -> Array:
+        """The positions of the events that were not rejected."""
+        return np.delete(np.arange(len(self)), list(self.rejections))
+
+    @cached_property
+    def outputs(self) -> dict[str, Output]:
+        return {
+            model: Output(task, _stacked([piece.outputs[model] for piece in self._pieces]))
+            for model, task in self._tasks.items()
+        }
+
+    @cached_property
+    def targets(self) -> Array:
+        """For each accepted event: its class's index or its value; NaN for no label; infinity for a bad one."""
+        return _joined([piece.targets.values for piece in self._pieces])
+
+    @property
+    def missing(self) -> Array:
+        """How many accepted events lacked each field of `config.features.fields`."""
+        return np.sum([piece.receipt.missing for piece in self._pieces], axis=0)
+
+    @property
+    def cut(self) -> Array:
+        """How many lists or texts were cut at the limit, for each field."""
+        return np.sum([piece.receipt.cut for piece in self._pieces], axis=0)
+
+    @property
+    def score(self) -> Array:
+        """The first model's score for each input event; NaN for a rejected one."""
+        scores = np.full(len(self), np.nan)
+        scores[self.accepted] = next(iter(self.outputs.values())).scores
+        return scores
+
+    @property
+    def prediction(self) -> Array:
+        """The first model's prediction for each input event; None for a rejected one."""
+        predictions = np.full(len(self), None, object)
+        predictions[self.accepted] = self._answers(next(iter(self.outputs.values())))[0]
+        return predictions
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return msgspec.to_builtins(self._with_errors())
+
+    def to_json_lines(self) -> bytes:
+        return msgspec.json.Encoder().encode_lines(self._with_errors())
+
+    def records(self, version: int = 0, sources: list[str] | None = None, seen: Array | None = None) -> list[Record]:
+        """A record for each accepted event. `sources` and `seen` also have an entry for each of those."""
+        (model, first), *others = self.outputs.items()
+        ids = [value for piece in self._pieces for value in unpack(piece.receipt.packed_ids)]
+        other_answers: Any = repeat(UNSET)
+        if others:
+            answers = zip(*(map(Answer, *self._answers(output)) for _, output in others), strict=True)
+            other_answers = map(dict, map(zip, repeat([name for name, _ in others]), answers))
+        return list(
+            map(
+                Record,
+                [UNSET if value is None else value for value in ids],
+                *self._answers(first),
+                self._labels(),
+                repeat(model),
+                repeat(version),
+                repeat(UNSET) if sources is None else sources,
+                repeat(UNSET) if seen is None else [flag or UNSET for flag in seen.tolist()],
+                other_answers,
+            )
+        )
+
+    def _with_errors(self) -> list[Any]:
+        records = self.records()
+        if not self.rejections:
+            return records
+        remaining = iter(records)
+        rejection_at = self.rejections.get
+        return [
+            {"error": str(rejection)} if (rejection := rejection_at(index)) else next(remaining)
+            for index in range(len(self))
+        ]
+
+    def _answers(self, output: Output) -> tuple[Any, Any, Any]:
+        """The fields of `Answer`, as columns."""
+        choices, scores = output.choices.tolist(), output.scores.tolist()
+        if output.task == "regression":
+            return choices, repeat(UNSET), repeat(UNSET)
+        if output.task == "clustering":
+            return choices, scores, repeat(UNSET)
+        if output.task == "binary":
+            return list(map(self.classes.__getitem__, choices)), scores, repeat(UNSET)
+        known = _joined([piece.targets.classes for piece in self._pieces]).tolist()
+        names = list(map(as_text, self.classes))
+        return (
+            [self.classes[choice] if count else None for choice, count in zip(choices, known, strict=True)],
+            scores,
+            [dict(zip(names, row[:count], strict=False)) for row, count in zip(output.rows.tolist(), known, strict=True)],
+        )
+
+    def _labels(self) -> list[Any]:
+        """Each label spelled as its class; a bad one as it came."""
+        if "regression" in self._tasks.values():
+            labels = [UNSET if value != value else value for value in self.targets.tolist()]
+        else:
+            indices = np.where(np.isfinite(self.targets), self.targets, -1).astype(np.int64)
+            labels = list(map([*self.classes, UNSET].__getitem__, indices.tolist()))
+        if (bad := np.flatnonzero(self.targets == BAD)).size:
+            given = [label for piece in self._pieces for label in piece.labels]
+            for index in bad.tolist():
+                labels[index] = given[index] if isinstance(given[index], ClassName) else {}
+        return labels
