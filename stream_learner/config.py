@@ -149,6 +149,15 @@ class ModelConfig(Settings):
             return 0
         return 2 if self.label.task == "binary" else self.label.max_classes
 
+    @property
+    def known_fields(self) -> list[str]:
+        return [*self.features.fields, self.id, *([self.label.field] if self.label else [])]
+
+    @property
+    def number_fields(self) -> list[str]:
+        target = [self.label.field] if self.label and self.label.task == "regression" else []
+        return [*self.features.number, *target]
+
     def task_of(self, model: str) -> str:
         is_supervised = "clustering" not in learner_class(self.models[model].kind).tasks
         return self.label.task if self.label and is_supervised else "clustering"

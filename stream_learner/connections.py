@@ -1,9 +1,9 @@
 """The service's part of the configuration. It is checked with the rest, but only the service uses it."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 # What Kafka allows in a topic's name, with room for a suffix.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
@@ -41,11 +41,9 @@ class Kafka(Settings):
     tls: Annotated[Tls | None, BeforeValidator(_switch)] = None
     sasl: Sasl | None = None
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.events and self.events == self.predictions:
-            raise ValueError("events and predictions must be different topics")
-        return self
+    @property
+    def protocol(self) -> str:
+        return ("SASL_" if self.sasl else "") + ("SSL" if self.tls else "PLAINTEXT")
 
 
 class Service(Settings):

@@ -20,6 +20,10 @@ class CheckpointError(StreamLearnerError):
     """A model file or checkpoint is damaged, unknown or unfit to store."""
 
 
+class Unavailable(StreamLearnerError):
+    """A server cannot be used just now. A later try may work."""
+
+
 def suggestion(wrong: str, names: Iterable[str], sure: bool = False) -> str:
     """A clause that offers the nearest of `names`, or nothing. With `sure`, only a very near one.
 

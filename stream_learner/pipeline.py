@@ -136,7 +136,13 @@ class Pipeline:
                 name: {"kind": self.config.models[name].kind} | learner.describe(self.labels.names)
                 for name, learner in self.learners.items()
             },
+            "table_load": self.table_loads(),
         }
+
+    def table_loads(self) -> dict[str, float]:
+        """The share of hashed slots in use, for each model that has them."""
+        tables = {name: learner.state.get("table") for name, learner in self.learners.items()}
+        return {name: table.load(self.layout.slots) for name, table in tables.items() if isinstance(table, Table)}
 
     def reserve_classes(self) -> None:
         for learner in self.learners.values():

@@ -79,7 +79,9 @@ def _stacked(blocks: list[Array]) -> Array:
     if len(blocks) == 1:
         return blocks[0]
     width = max((block.shape[1] for block in blocks), default=2)  # a class can appear between two batches
-    return np.vstack([np.zeros((0, width)), *(np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks)])
+    return np.vstack(
+        [np.zeros((0, width)), *(np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks)]
+    )
 
 
 class Predictions:
@@ -197,7 +199,10 @@ class Predictions:
         return (
             [self.classes[choice] if count else None for choice, count in zip(choices, known, strict=True)],
             scores,
-            [dict(zip(names, row[:count], strict=False)) for row, count in zip(output.rows.tolist(), known, strict=True)],
+            [
+                dict(zip(names, row[:count], strict=False))
+                for row, count in zip(output.rows.tolist(), known, strict=True)
+            ],
         )
 
     def _labels(self) -> list[Any]:

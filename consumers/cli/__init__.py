@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from consumers.cli import local, operating, roles, topics
 from stream_learner.cli import commands
 from stream_learner.cli.terminal import say
 from stream_learner.errors import StreamLearnerError
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
 )
-for group in (commands,):
+for group in (local, commands, roles, topics, operating):
     app.add_typer(group.app)
 
 

@@ -9,7 +9,9 @@ from stream_learner.output import replacing
 from stream_learner.pipeline import Pipeline
 
 
-def save(pipeline: Pipeline, path: str | PathLike[str], version: int = 0, position: format.Position | None = None) -> None:
+def save(
+    pipeline: Pipeline, path: str | PathLike[str], version: int = 0, position: format.Position | None = None
+) -> None:
     with replacing(path) as file:
         file.write(format.encode(pipeline, version, position))
 

@@ -1,10 +1,9 @@
-"""The checkpoint format: a checksum, then named arrays and a JSON header in safetensors' layout.
+"""The checkpoint format: named arrays and a JSON header as safetensors, in a checksummed Zstandard frame.
 
 A base holds a whole model. A delta has the same form, but of each table only the rows that changed
 since its parent. docs/checkpoints.md is the specification.
 """
 
-import zlib
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
+import zstandard
 
 from stream_learner import limits
 from stream_learner.config import ClassName, ModelConfig, validate
@@ -23,7 +23,7 @@ from stream_learner.state import Table
 
 FORMAT_VERSION = 1
 MAGIC = b"STRMLRNR"
-_BODY_START = len(MAGIC) + 4
+_LARGEST = 2 * limits.MODEL_BYTES  # rows are stored with their indices
 _HEADER = "header"
 Clocks: TypeAlias = dict[str, int]
 
@@ -124,7 +124,9 @@ def _require_finite(arrays: dict[str, Array]) -> None:
             raise CheckpointError(f"{name} holds a value that is not finite")
 
 
-def encode(pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None) -> bytes:
+def encode(
+    pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None
+) -> bytes:
     """A base, or with `since` a delta. The pipeline is not changed."""
     arrays = _arrays(pipeline, since or {})
     _require_finite(arrays)
@@ -139,27 +141,34 @@ def encode(pipeline: Pipeline, version: int = 0, position: Position | None = Non
         position=position or Position(),
     )
     body = safetensors.numpy.save(arrays | {_HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)})
-    return b"".join((MAGIC, zlib.crc32(body).to_bytes(4, "little"), body))
+    return MAGIC + zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(body)
 
 
 def check_outline(start: bytes, size: int) -> None:
     """Refuse what cannot be a checkpoint, given only its first bytes and its size."""
     if not start.startswith(MAGIC):
         raise CheckpointError("it is not a stream-learner model")
-    if size > 2 * limits.MODEL_BYTES:
+    if size > _LARGEST:
         raise CheckpointError(f"it is larger than any model can be ({limits.MODEL_BYTES >> 30} GiB of state)")
 
 
 def decode(data: bytes) -> Checkpoint:
     check_outline(data, len(data))
-    body = data[_BODY_START:]
-    if zlib.crc32(body).to_bytes(4, "little") != data[len(MAGIC) : _BODY_START]:
-        raise CheckpointError("it is damaged or cut off: the checksum does not match")
+    frame = memoryview(data)[len(MAGIC) :]
+    try:
+        parameters = zstandard.get_frame_parameters(frame)
+        if not parameters.has_checksum or parameters.content_size > _LARGEST:
+            raise CheckpointError("it is damaged: it claims no checksum, or a size past the limit")
+        body = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError as error:
+        raise CheckpointError(f"it is damaged or cut off ({error})") from None
     try:
         arrays = safetensors.numpy.load(body)
         text = arrays.pop(_HEADER).tobytes()
         if (found := msgspec.json.decode(text, type=_Versioned).format_version) != FORMAT_VERSION:
-            raise CheckpointError(f"it has format {found}, and this release reads {FORMAT_VERSION}: upgrade stream-learner")
+            raise CheckpointError(
+                f"it has format {found}, and this release reads {FORMAT_VERSION}: upgrade stream-learner"
+            )
         header = msgspec.json.decode(text, type=Header)
     except (safetensors.SafetensorError, KeyError, msgspec.DecodeError) as error:
         raise CheckpointError(f"it is malformed: {error}") from None

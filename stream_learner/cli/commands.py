@@ -82,27 +82,32 @@ def train(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Predict each event of a file, then learn it."""
-    from stream_learner import runs
+    from stream_learner.account import Account
     from stream_learner.checkpoints import format
     from stream_learner.events.files import EventFile
+    from stream_learner.metrics.measures import paired
+    from stream_learner.metrics.trackers import Totals
     from stream_learner.pipeline import Pipeline
+    from stream_learner.staleness import learn_stale
 
     protect_inputs([output, predictions], [config, data])
     if not quiet:
         announce_compiling()
     pipeline = Pipeline.from_config(config)
-    label, account = pipeline.config.label, runs.Account(pipeline.config)
+    label, account = pipeline.config.label, Account(pipeline.config)
+    totals = {name: Totals(pipeline.config.task_of(name)) for name in pipeline.config.models}
     options = file_options(separator, skip_rows, decimal, encoding)
     with ExitStack() as stack:
-        file = stack.enter_context(EventFile(data, options, runs.known_fields(pipeline.config)))
+        file = stack.enter_context(EventFile(data, options, pipeline.config.known_fields))
         file.require([*pipeline.config.features.fields, *([label.field] if label else [])])
         # Opened first, so that a path that cannot be written does not cost a whole run.
         model_file, lines = (stack.enter_context(replacing(path)) if path else None for path in (output, predictions))
-        chunks = file.chunks(runs.number_fields(pipeline.config))
+        chunks = file.chunks(pipeline.config.number_fields)
         with progress("Learning", quiet) as advance:
-            for results in runs.learn_stale(pipeline, chunks, staleness) if staleness > 1 else map(pipeline.learn, chunks):
+            for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else map(pipeline.learn, chunks):
                 account.add(results)
-                account.judge(results)
+                for name, output_of_model in results.outputs.items():
+                    totals[name].add(paired(output_of_model, results.targets))
                 if lines:
                     lines.write(results.to_json_lines())
                 advance(file.fraction_read, account.events)
@@ -113,7 +118,8 @@ def train(
         if model_file:
             model_file.write(format.encode(pipeline))
     if as_json or not quiet:
-        show({"events_learned": pipeline.events_learned} | account.report(), as_json)
+        metrics = {name: totals[name].metrics() for name in totals}
+        show(account.report() | {"events_learned": pipeline.events_learned, "models": metrics}, as_json)
     if not (quiet or as_json):
         say(f"Saved the model to {output}." if output else "The model was not saved; give -o FILE to keep it.")
 
@@ -122,24 +128,26 @@ def train(
 def predict(
     model: ModelPath,
     data: DataPath,
-    horizon: Annotated[str, typer.Option(help="How soon the events follow the training data: next, near or far.")] = "far",
+    horizon: Annotated[
+        str, typer.Option(help="How soon the events follow the training data: next, near or far.")
+    ] = "far",
     separator: Separator = None,
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Print a prediction for each event of a file, as JSON Lines."""
-    from stream_learner import runs
+    from stream_learner.account import Account
     from stream_learner.events.files import EventFile
     from stream_learner.pipeline import Pipeline
 
     announce_compiling()
     pipeline = Pipeline.load(model)
-    account, options = runs.Account(pipeline.config), file_options(separator, skip_rows, decimal, encoding)
-    with EventFile(data, options, runs.known_fields(pipeline.config)) as file:
+    account, options = Account(pipeline.config), file_options(separator, skip_rows, decimal, encoding)
+    with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)
         with progress("Predicting", quiet=sys.stdout.isatty()) as advance:
-            for chunk in file.chunks(runs.number_fields(pipeline.config)):
+            for chunk in file.chunks(pipeline.config.number_fields):
                 results = pipeline.predict(chunk, horizon)  # type: ignore[arg-type]  # checked there
                 account.add(results)
                 sys.stdout.buffer.write(results.to_json_lines())

@@ -31,7 +31,7 @@ def file_options(separator: str | None, skip_rows: int | None, decimal: str | No
 
 def printable(text: str) -> str:
     """Users' text with its control characters escaped, so that it cannot drive the terminal or forge a line."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say(message: str) -> None:
@@ -56,7 +56,9 @@ def _outline(report: dict[str, Any], indent: str) -> Iterator[str]:
 
 def _short(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} ({_short(v)})" if isinstance(v, dict) else f"{key} {_short(v)}" for key, v in value.items())
+        return ", ".join(
+            f"{key} ({_short(v)})" if isinstance(v, dict) else f"{key} {_short(v)}" for key, v in value.items()
+        )
     if isinstance(value, list):
         return ", ".join(map(_short, value))
     if isinstance(value, float):
@@ -79,7 +81,7 @@ def progress(verb: str, quiet: bool = False) -> Iterator[Callable[[float, int], 
         yield lambda fraction, events: display.update(task, completed=fraction, events=events)
 
 
-def announce_compiling() -> None:
+def announce_compiling(announce: Callable[[str], None] = say) -> None:
     """Say so once if Numba starts to compile, which it does only when its cache has nothing."""
     from numba.core import event
 
@@ -89,7 +91,7 @@ def announce_compiling() -> None:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling for this machine. That takes about ten seconds, the first time only.")
+                announce("Compiling for this machine. That takes about ten seconds, the first time only.")
 
         def on_end(self, _: Any) -> None:
             pass

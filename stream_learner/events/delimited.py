@@ -31,7 +31,9 @@ def _plain_name(name: str) -> str:
 class DelimitedFile:
     """`names` are the file's columns, with those that match a `wanted` field spelled as that field."""
 
-    def __init__(self, name: str, opener: Callable[[], IO[bytes]], options: FileOptions, wanted: Collection[str]) -> None:
+    def __init__(
+        self, name: str, opener: Callable[[], IO[bytes]], options: FileOptions, wanted: Collection[str]
+    ) -> None:
         self._name, self._opener, self._options = name, opener, options
         with io.TextIOWrapper(opener(), options.codec) as text:
             sample = text.read(_SAMPLE_CHARACTERS) + text.readline(limits.RECORD_BYTES)
@@ -41,14 +43,20 @@ class DelimitedFile:
             raise DataError(f"{name} is empty")
         self.dialect = dialect = sniff(sample, options, name)
         lines = io.StringIO(sample).readlines()
-        rows = csv.reader(lines[dialect.skip_rows :], delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True)
+        rows = csv.reader(
+            lines[dialect.skip_rows :], delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True
+        )
         try:
             first_row = next(filter(None, rows), [""])
         except csv.Error as error:
             raise DataError(f"cannot read the header of {name}: {error}") from None
-        self._has_header = dialect.looks_headed or not set(map(_plain_name, first_row)).isdisjoint(map(_plain_name, wanted))
+        self._has_header = dialect.looks_headed or not set(map(_plain_name, first_row)).isdisjoint(
+            map(_plain_name, wanted)
+        )
         if dialect.skip_rows and options.skip_rows is None and not self._has_header:
-            raise DataError(f"the first {dialect.skip_rows} rows of {name} have another number of cells; give --skip-rows")
+            raise DataError(
+                f"the first {dialect.skip_rows} rows of {name} have another number of cells; give --skip-rows"
+            )
         self._lines_before_data = dialect.skip_rows + (rows.line_num if self._has_header else 0)
         self.names = self._column_names(first_row if self._has_header else [""] * len(first_row), wanted)
         self.blank_rows = 0
@@ -88,7 +96,9 @@ class DelimitedFile:
             if "UTF8" in str(error):
                 raise UnicodeError from None
             if "straddl" in str(error):
-                raise DataError(f"{self._name} has an unclosed quote, or a row of over {_BLOCK_BYTES >> 20} MiB") from None
+                raise DataError(
+                    f"{self._name} has an unclosed quote, or a row of over {_BLOCK_BYTES >> 20} MiB"
+                ) from None
             if "Empty CSV" not in str(error):
                 raise DataError(f"cannot read {self._name}: {error}") from None
         if ragged:
@@ -121,7 +131,9 @@ class DelimitedFile:
         for column in cells.values():
             if pc.any(is_blank).as_py():
                 is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))
-        table = pa.table({name: self._as_numbers(name, cells[name]) if name in numbers else cells[name] for name in columns})
+        table = pa.table(
+            {name: self._as_numbers(name, cells[name]) if name in numbers else cells[name] for name in columns}
+        )
         if problems.null_count < len(problems):
             table = table.append_column(PROBLEM_COLUMN, problems)
         blank = pc.sum(is_blank).as_py() or 0

@@ -71,7 +71,10 @@ class EventFile(ExitStack):
         """What was passed over without being an event."""
         if not self._delimited:
             return []
-        counts = {"above the header": self._delimited.dialect.skip_rows, "with only empty cells": self._delimited.blank_rows}
+        counts = {
+            "above the header": self._delimited.dialect.skip_rows,
+            "with only empty cells": self._delimited.blank_rows,
+        }
         return [f"skipped {count:,} row{'s' * (count > 1)} {what}" for what, count in counts.items() if count]
 
     @property
@@ -114,10 +117,17 @@ class EventFile(ExitStack):
         with self._open() as stream:
             lines: Any = stream
             if self._options.codec != "utf-8-sig":
-                lines = io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8"))
+                lines = io.BufferedReader(
+                    pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8")
+                )
             if self._opening == "[" and ".json" in self._path.suffixes:
                 try:
-                    yield list(map(bytes, msgspec.json.decode(lines.read().removeprefix(b"\xef\xbb\xbf"), type=list[msgspec.Raw])))
+                    yield list(
+                        map(
+                            bytes,
+                            msgspec.json.decode(lines.read().removeprefix(b"\xef\xbb\xbf"), type=list[msgspec.Raw]),
+                        )
+                    )
                 except (msgspec.DecodeError, RecursionError) as error:
                     raise DataError(f"{self.name} is not a valid JSON array: {error}") from None
                 return

@@ -69,7 +69,9 @@ def _kind(name: str, values: list[Any]) -> tuple[str | None, str]:
         return None, "empty in the sample"
     if any(isinstance(value, list) for value in values):
         items = [item for value in values if isinstance(value, list) for item in value]
-        return (None, "lists of lists or objects") if any(isinstance(i, list | dict) for i in items) else ("category", "")
+        return (
+            (None, "lists of lists or objects") if any(isinstance(i, list | dict) for i in items) else ("category", "")
+        )
     texts = list(map(str, values))
     is_unique = len(set(texts)) == len(texts) >= 20
     numbers = None if {text.lower() for text in texts} <= {"true", "false"} else _numbers(values)
@@ -121,7 +123,9 @@ def _guess(file: EventFile, label: str | None) -> Guess:
     for event in islice(sample, _SAMPLE_EVENTS):
         for name, value in event.items():
             columns[name].append(value)
-    flat = [name for name in file.columns or () if name in columns or not any(c.startswith(f"{name}.") for c in columns)]
+    flat = [
+        name for name in file.columns or () if name in columns or not any(c.startswith(f"{name}.") for c in columns)
+    ]
     result = Guess()
     if label:
         file.require([label])
@@ -155,7 +159,12 @@ def _as_yaml(name: str, found: Guess) -> str:
             supervised = {"main": "{kind: logistic}", "bayes": "{kind: naive_bayes}"}
         models = supervised | models
     lines += ["models:  # the first one answers", *(f"  {model}: {settings}" for model, settings in models.items())]
-    lines += ["kafka:", '  brokers: "localhost:9092"', f'  events: "{name}.events"', f'  predictions: "{name}.predictions"']
+    lines += [
+        "kafka:",
+        '  brokers: "localhost:9092"',
+        f'  events: "{name}.events"',
+        f'  predictions: "{name}.predictions"',
+    ]
     return "\n".join([*lines, 'redis: "redis://localhost:6379/0"', ""])
 
 

@@ -52,7 +52,9 @@ def event_span(hashed: Slots, event: int) -> tuple[int, int]:
 
 
 @inline
-def _cross(tokens: "Tokens", first_run: int, z: Array, members: Array, seed: np.uint64, choice: int) -> tuple[np.uint64, float, float]:
+def _cross(
+    tokens: "Tokens", first_run: int, z: Array, members: Array, seed: np.uint64, choice: int
+) -> tuple[np.uint64, float, float]:
     """The `choice`-th combination of the members' tokens. A member below `len(z)` is a number."""
     value, count = 1.0, 1.0
     for member in members:

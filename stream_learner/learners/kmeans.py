@@ -95,7 +95,11 @@ def _nearest(state: _State, events: Encoded, event: int, point: _Point, filled: 
     for field in range(numbers.z.shape[1]):
         mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
         if deviation > 0 and not np.isnan(numbers.raw[event, field]):
-            value, centres, unit = clamp(numbers.raw[event, field], mean, deviation, REACH), state.centres[field], 1 / deviation
+            value, centres, unit = (
+                clamp(numbers.raw[event, field], mean, deviation, REACH),
+                state.centres[field],
+                1 / deviation,
+            )
             for centre in range(len(distances)):
                 distances[centre] += min(((value - centres[centre]) * unit) ** 2, 4 * REACH * REACH)
     best, least = -1, np.inf
@@ -111,10 +115,15 @@ def _give(state: _State, events: Encoded, event: int, point: _Point, filled: int
     numbers = events.numbers
     state.batch_sizes[centre] += 1
     for field in range(numbers.z.shape[1]):
-        value = numbers.raw[event, field]
-        if np.isnan(value):
-            value = state.centres[field, centre] if state.weights[centre] > 0 else numbers.means[event, field]
-        state.sums[field, centre] += clamp(value, numbers.means[event, field], numbers.deviations[event, field], _PULL)
+        value, mean, deviation = (
+            numbers.raw[event, field],
+            numbers.means[event, field],
+            numbers.deviations[event, field],
+        )
+        if deviation > 0 and not np.isnan(value):
+            state.sums[field, centre] += clamp(value, mean, deviation, _PULL)
+        else:
+            state.sums[field, centre] += state.centres[field, centre] if state.weights[centre] > 0 else mean
     for column in point.columns[:filled]:
         state.sums[column, centre] += point.folded[column]
 

@@ -132,7 +132,15 @@ def _far_row(state: _State, events: Encoded, event: int, intercept: int, bins: b
 
 @kernel
 def _run(
-    state: _State, events: Encoded, labels: Array, horizon: int, intercept: int, bins: bool, row: _Row, far: _Row, out: Array
+    state: _State,
+    events: Encoded,
+    labels: Array,
+    horizon: int,
+    intercept: int,
+    bins: bool,
+    row: _Row,
+    far: _Row,
+    out: Array,
 ) -> None:
     for event in range(len(out)):
         label, tick = labels[event], state.table.clock[0]
@@ -191,7 +199,6 @@ class Logistic(Learner):
         return {
             "events_learned": events,
             "class_counts": dict(zip(classes, (events - positives, positives), strict=True)),
-            "table_load": self._state.table.load(self._layout.slots),
             "blends": {name: self._state.blends[index, blend.WEIGHTS].tolist() for name, index in _HORIZONS.items()},
         }
 

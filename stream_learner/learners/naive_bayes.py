@@ -63,7 +63,9 @@ def _fading(table: Table, slot: int, keep: float) -> float:
 
 
 @inline
-def _weigh_tokens(state: _State, hashed: Slots, event: int, classes: int, smoothing: float, keep: float, evidence: Array) -> None:
+def _weigh_tokens(
+    state: _State, hashed: Slots, event: int, classes: int, smoothing: float, keep: float, evidence: Array
+) -> None:
     for run in range(len(hashed.kinds)):
         at = event * len(hashed.kinds) + run
         unseen = smoothing * max(state.runs[run, _DISTINCT], 1.0)
@@ -180,7 +182,9 @@ def _count_numbers(state: _State, numbers: Scaled, event: int, label: int) -> No
 
 
 @kernel
-def _run(state: _State, events: Encoded, targets: Targets, smoothing: float, keep: float, evidence: Array, out: Array) -> None:
+def _run(
+    state: _State, events: Encoded, targets: Targets, smoothing: float, keep: float, evidence: Array, out: Array
+) -> None:
     for event in range(len(out)):
         classes = targets.classes[event]
         for index in range(classes):
@@ -274,7 +278,6 @@ class NaiveBayes(Learner):
         return {
             "events_learned": sum(counts),
             "class_counts": dict(zip(classes, counts, strict=False)),
-            "table_load": self._state.table.load(self._layout.slots),
             "means": self._by_field_and_class(means, classes),
             "deviations": self._by_field_and_class(deviations, classes),
         }

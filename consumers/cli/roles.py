@@ -1,0 +1,43 @@
+"""trainer, scorer, evaluator and run."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from stream_learner.cli.terminal import ConfigPath, announce_compiling
+
+app = typer.Typer()
+
+
+def _command(*roles: str) -> Callable[..., None]:
+    def command(
+        config: ConfigPath,
+        metrics_port: Annotated[
+            int | None, typer.Option(min=0, max=65535, help="Default: 9464, or a free one.")
+        ] = None,
+        metrics_host: Annotated[str, typer.Option(help="0.0.0.0 opens the port to other machines.")] = "127.0.0.1",
+        log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
+    ) -> None:
+        from consumers.signals import stop_on_signals
+
+        stopping = stop_on_signals()
+        from consumers.monitoring import logs
+        from consumers.service import Service, log
+        from consumers.settings import Deployment
+
+        logs.configure(log_json)
+        announce_compiling(log.info)
+        with Service(Deployment.load(config), roles, stopping).running(metrics_host, metrics_port):
+            stopping.wait()
+
+    return command
+
+
+for name, roles, text in (
+    ("run", ("trainer", "scorer", "evaluator"), "Run the trainer, a scorer and the evaluator in one process."),
+    ("trainer", ("trainer",), "Learn from the events topic, and commit checkpoints to Redis."),
+    ("scorer", ("scorer",), "Write a prediction or a dead letter for each event."),
+    ("evaluator", ("evaluator",), "Measure the predictions as they were served."),
+):
+    app.command(name, help=text, rich_help_panel="Service")(_command(*roles))

@@ -1,0 +1,133 @@
+"""publish, tail, dead-letters and replay."""
+
+import json
+import math
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_learner.cli.terminal import (
+    AsJson,
+    ConfigPath,
+    DataPath,
+    Decimal,
+    Encoding,
+    Separator,
+    SkipRows,
+    file_options,
+    printable,
+    progress,
+    say,
+    show,
+)
+from stream_learner.errors import Unavailable
+
+app = typer.Typer()
+_PANEL = "Topics"
+Reason = Annotated[str | None, typer.Option(help="Only those with this reason, such as bad_value.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def publish(
+    config: ConfigPath,
+    data: DataPath,
+    rate: Annotated[float | None, typer.Option(min=0.01, help="Events a second. Default: as fast as possible.")] = None,
+    partitions: Annotated[int | None, typer.Option(min=1, help="For a new topic. Default: the broker's.")] = None,
+    separator: Separator = None,
+    skip_rows: SkipRows = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Send a file's events to the events topic."""
+    from consumers.publishing import Publisher, file_events
+    from consumers.settings import Deployment
+    from stream_learner.events.files import EventFile
+
+    deployment = Deployment.load(config)
+    options, problems, total = file_options(separator, skip_rows, decimal, encoding), Counter[str](), 0
+    with EventFile(data, options, deployment.config.known_fields) as file:
+        file.require(deployment.config.features.fields)
+        with Publisher(deployment, partitions or -1, rate or math.inf) as publisher:
+            # The whole file is read first: an error half way would leave half of it published.
+            with progress("Checking") as advance:
+                for events in file_events(file, deployment.config):
+                    publisher.check(events.values)
+                    problems.update(events.problems)
+                    total += len(events.values)
+                    advance(file.fraction_read, total)
+            try:
+                with progress("Publishing") as advance:
+                    for events in file_events(file, deployment.config):
+                        for sent in publisher.send(events.values):
+                            advance(sent / total, sent)
+            except Unavailable as error:
+                raise Unavailable(f"{error}; the first {publisher.sent:,} events were confirmed") from None
+    for warning in (
+        *file.notes,
+        *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5)),
+    ):
+        say(f"warning: {warning}")
+    say(f"Published {total:,} events to {deployment.events}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def tail(
+    config: ConfigPath,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin at the oldest prediction.")] = False,
+    count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after this many.")] = None,
+) -> None:
+    """Print the last few predictions, and new ones as they come."""
+    from consumers.reading import follow
+    from consumers.settings import Deployment
+
+    deployment, left = Deployment.load(config), count or sys.maxsize
+    for records in follow(deployment, deployment.predictions, from_start):
+        for value in list(filter(None, records.column("value")))[:left]:
+            print(printable(value.decode(errors="replace")))
+            left -= 1
+        sys.stdout.flush()
+        if not left:
+            return
+
+
+@app.command(name="dead-letters", rich_help_panel=_PANEL)
+def list_dead_letters(
+    config: ConfigPath,
+    reason: Reason = None,
+    records: Annotated[bool, typer.Option("--records", help="Print each one as a line of JSON.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Count the dead letters that were not replayed, by reason and field."""
+    from consumers import dead_letters
+    from consumers.kafka.cluster import Cluster
+    from consumers.settings import Deployment
+
+    deployment = Deployment.load(config)
+    counts: dict[str, Counter[str]] = {}
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        for letters in dead_letters.pending(deployment, cluster, reason):
+            for letter in letters:
+                by_field = counts.setdefault(letter.about.get("reason", "unknown"), Counter())
+                by_field[letter.about.get("field", "whole record")] += 1
+                if records:
+                    print(json.dumps({"place": letter.place} | letter.about | {"value": letter.text}))
+    if not records:
+        show({"dead_letters": sum(map(Counter.total, counts.values())), "reasons": counts}, as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def replay(
+    config: ConfigPath,
+    reason: Reason = None,
+    fixes: Annotated[Path | None, typer.Option(help="Output of `dead-letters --records`, with mended values.")] = None,
+) -> None:
+    """Send through again, once, the dead letters that the stored model now accepts."""
+    from consumers import dead_letters
+    from consumers.settings import Deployment
+
+    sent, left = dead_letters.replay(Deployment.load(config), reason, dead_letters.read_fixes(fixes) if fixes else {})
+    say(f"Replayed {sent:,} dead letters. {left:,} stay, because they would be rejected again or were cut.")

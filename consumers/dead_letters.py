@@ -1,0 +1,112 @@
+"""Dead letters: how a rejected record is written, read back and sent through again."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from consumers.kafka import open_producer
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
+from consumers.reading import read_to_end
+from consumers.role import require_same_model
+from consumers.settings import Deployment
+from consumers.topics import prepare_topics
+from stream_learner.errors import ConfigError, DataError
+from stream_learner.events.batch import REASONS, Rejection
+from stream_learner.pipeline import Pipeline
+
+_REPLAY_OF = "stream-learner.dead-letter"
+
+
+class DeadLetter(NamedTuple):
+    place: str  # in the dead-letter topic
+    key: bytes | None
+    value: bytes
+    about: dict[str, str]  # its headers: source, reason, detail, and perhaps field and cut
+
+    @property
+    def text(self) -> str:
+        return self.value.decode(errors="backslashreplace")
+
+
+def send(producer: Producer, topic: str, record_bytes: int, records: Records, rejections: list[Rejection]) -> None:
+    values, keys, headers = records.column("value"), records.column("key"), []
+    for index, (source, rejection) in enumerate(zip(records.sources(), rejections, strict=True)):
+        about = {"source": source, "reason": rejection.reason, "detail": rejection.detail, "field": rejection.field}
+        record_headers: Headers = [(name, text.encode()) for name, text in about.items() if text]
+        room = record_bytes - RECORD_OVERHEAD - sum(len(name) + len(text) for name, text in record_headers)
+        if len(values[index]) + len(keys[index] or b"") > room:
+            record_headers.append(("cut", str(len(values[index])).encode()))
+            keys[index] = keys[index] and keys[index][: room // 2]
+            values[index] = values[index][: room - len(keys[index] or b"")]
+        headers.append(record_headers)
+    producer.send(topic, values, keys, headers)
+
+
+def _text_headers(headers: Headers | None) -> dict[str, str]:
+    return {name: (value or b"").decode(errors="replace") for name, value in headers or ()}
+
+
+def pending(deployment: Deployment, cluster: Cluster, reason: str | None) -> Iterator[list[DeadLetter]]:
+    """The dead letters that were not replayed yet. The retries topic is the record of those that were."""
+    if reason not in (None, *REASONS):
+        raise ConfigError(f"unknown reason {reason!r}; the reasons are {', '.join(REASONS)}")
+    replayed = {
+        _text_headers(headers).get(_REPLAY_OF)
+        for records in read_to_end(deployment, cluster, deployment.retries)
+        for headers in records.column("headers")
+    }
+    for records in read_to_end(deployment, cluster, deployment.dead_letters):
+        columns = records.sources(), records.column("key"), records.column("value"), records.column("headers")
+        letters = (DeadLetter(p, k, v or b"", _text_headers(h)) for p, k, v, h in zip(*columns, strict=True))
+        yield [
+            letter
+            for letter in letters
+            if letter.place not in replayed and reason in (None, letter.about.get("reason"))
+        ]
+
+
+class _Fix(msgspec.Struct):
+    place: str
+    value: Any
+
+
+def read_fixes(path: Path) -> dict[str, bytes]:
+    """Mended values by their place. A value is the event as an object, or as text."""
+    try:
+        fixes = msgspec.json.Decoder(_Fix).decode_lines(path.read_text("utf-8-sig"))
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DataError(f"{path} should hold lines as `dead-letters --records` prints them: {error}") from None
+    return {
+        fix.place: fix.value.encode() if isinstance(fix.value, str) else msgspec.json.encode(fix.value) for fix in fixes
+    }
+
+
+def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) -> tuple[int, int]:
+    """Returns how many were sent, and how many were not."""
+    sent = left = 0
+    settings = deployment.config.kafka
+    with closing(deployment.store()) as store, closing(Cluster(settings)) as cluster:
+        loaded = store.load()
+        if loaded:  # or the scorers would reject them again
+            require_same_model(loaded.pipeline.config, deployment.config)
+        pipeline = Pipeline(deployment.config)
+        prepare_topics(cluster, deployment)
+        limits = [cluster.record_bytes(deployment.retries)]
+        # One transactional id for all replays: a second one fences the first, before it reads what was sent.
+        with closing(open_producer(settings, limits, deployment.named("replay"), 60)) as producer:
+            for letters in pending(deployment, cluster, reason):
+                values = [fixes.get(letter.place, letter.value) for letter in letters]
+                accepted = pipeline.predict(values).accepted.tolist()
+                if whole := [at for at in accepted if "cut" not in letters[at].about or letters[at].place in fixes]:
+                    headers = [[(_REPLAY_OF, letters[at].place.encode())] for at in whole]
+                    producer.begin()
+                    producer.send(
+                        deployment.retries, [values[at] for at in whole], [letters[at].key for at in whole], headers
+                    )
+                    producer.commit()
+                sent, left = sent + len(whole), left + len(letters) - len(whole)
+    return sent, left

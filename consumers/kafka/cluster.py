@@ -1,0 +1,109 @@
+"""Topics, their offsets and groups' offsets. These calls are rare, so kafka-python makes them for both clients."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import kafka
+from kafka import IsolationLevel, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
+from kafka.admin import ConfigResource, ConfigResourceType
+
+from consumers.errors import ServiceError
+from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition
+from consumers.kafka.kafka_python import Result, close_quietly, connection, explained, in_time
+from stream_learner.connections import Kafka
+
+
+class Topic(NamedTuple):
+    id: str  # changes when the topic is deleted and created again
+    partitions: list[Partition]
+
+
+class Cluster:
+    def __init__(self, settings: Kafka) -> None:
+        self._brokers = settings.brokers
+        self._admin = self._call(lambda: kafka.KafkaAdminClient(**connection(settings)))
+
+    def close(self) -> None:
+        close_quietly(self._admin.close)
+
+    def _call(self, call: Callable[[], Result]) -> Result:
+        with explained(self._brokers):
+            return in_time(call, REQUEST_SECONDS + 1)
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+
+        def describe() -> dict[str, Topic]:
+            found = {}
+            for topic in self._admin.describe_topics(list(names)):
+                error = errors.for_code(topic["error_code"])
+                if error is errors.NoError:
+                    indices = sorted(partition["partition_index"] for partition in topic["partitions"])
+                    found[topic["name"]] = Topic(str(topic.get("topic_id")), [(topic["name"], i) for i in indices])
+                elif error is not errors.UnknownTopicOrPartitionError:
+                    raise error(topic["name"])
+            return found
+
+        return self._call(describe)
+
+    def partitions(self, names: Iterable[str]) -> list[Partition]:
+        return [partition for topic in self.topics(names).values() for partition in topic.partitions]
+
+    def create_missing(self, partition_counts: dict[str, int]) -> None:
+        """With the broker's default replication; a count of -1 takes its default too."""
+        existing = self.topics(partition_counts)
+        missing = {name: {"num_partitions": count} for name, count in partition_counts.items() if name not in existing}
+
+        def create() -> None:
+            for topic in self._admin.create_topics(missing, raise_errors=False)["topics"]:
+                error = errors.for_code(topic["error_code"])
+                if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                    refusal = ServiceError(f"cannot create the topic {topic['name']!r}: {topic['error_message']}")
+                    raise error(topic["name"]) if error.retriable else refusal
+            self._admin.wait_for_topics(list(missing))
+
+        if missing:
+            self._call(create)
+
+    def record_bytes(self, topic: str) -> int:
+        """The largest batch of records that the topic takes."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["max.message.bytes"])
+        found = self._call(lambda: self._admin.describe_configs([resource], config_filter="all"))
+        # An account without the right to read configurations gets none.
+        return int(found.get("topic", {}).get(topic, {}).get("max.message.bytes", {}).get("value", 1 << 20))
+
+    def oldest(self, partitions: Iterable[Partition]) -> Offsets:
+        return self._offsets(partitions, OffsetSpec.EARLIEST)
+
+    def ends(self, partitions: Iterable[Partition]) -> Offsets:
+        """Where a reader of committed records would stop."""
+        return self._offsets(partitions, OffsetSpec.LATEST)
+
+    def lag(self, offsets: Offsets) -> int:
+        return sum(max(end - offsets[partition], 0) for partition, end in self.ends(offsets).items())
+
+    def _offsets(self, partitions: Iterable[Partition], which: Any) -> Offsets:
+        wanted = {TopicPartition(*partition): which for partition in partitions}
+        found = (
+            self._call(lambda: self._admin.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED))
+            if wanted
+            else {}
+        )
+        return {(topic, index): place.offset for (topic, index), place in found.items()}
+
+    def committed(self, group: str) -> tuple[Offsets, set[str]]:
+        """A group's offsets, and the notes stored with them."""
+        found = self._call(lambda: self._admin.list_group_offsets({group: None})).get(group, {})
+        return {(t, i): place.offset for (t, i), place in found.items()}, {place.metadata for place in found.values()}
+
+    def commit(self, group: str, offsets: Offsets, note: str = "") -> None:
+        """Set the offsets of a group that has no members."""
+
+        def alter() -> None:
+            wanted = {
+                TopicPartition(*partition): OffsetAndMetadata(offset, note) for partition, offset in offsets.items()
+            }
+            for error in set(self._admin.alter_group_offsets(group, wanted).values()) - {errors.NoError}:
+                raise error(f"the group {group} may still have members")
+
+        self._call(alter)

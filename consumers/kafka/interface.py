@@ -1,0 +1,121 @@
+"""What the service needs of a Kafka client.
+
+Any method may raise `Unavailable`, after which the object is closed and replaced: neither client is
+trusted to recover from an error in the middle of a transaction or a rebalance.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from stream_learner.connections import Kafka
+
+REQUEST_SECONDS = 10
+METADATA_SECONDS = 10  # how soon added partitions are noticed
+_BATCH_BYTES = 256 << 10
+RECORD_OVERHEAD = 512  # the batch's header, and the record's own lengths
+Partition: TypeAlias = tuple[str, int]
+Offsets: TypeAlias = dict[Partition, int]  # the next offset to read
+Headers: TypeAlias = list[tuple[str, bytes]]
+Column: TypeAlias = Literal["value", "key", "topic", "partition", "offset", "timestamp", "headers"]
+
+
+def batch_bytes(limits: list[int]) -> int:
+    """A batch size that suits all topics, given the largest batch that each takes."""
+    return min(_BATCH_BYTES, min(limits) // 2)
+
+
+class Records(NamedTuple):
+    """A client's own messages, read a column at a time, so that nobody pays for what they do not use."""
+
+    messages: Sequence[Any]
+    readers: Mapping[Column, Callable[[Sequence[Any]], list[Any]]]
+
+    def column(self, name: Column) -> list[Any]:
+        return self.readers[name](self.messages)
+
+    def only(self, positions: Iterable[int]) -> "Records":
+        return Records([self.messages[position] for position in positions], self.readers)
+
+    def sources(self) -> list[str]:
+        places = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
+        return [f"{topic}/{partition}/{offset}" for topic, partition, offset in places]
+
+
+class Consumer(ABC):
+    """Reads committed records only. An offset that Kafka no longer has raises `OffsetGone`."""
+
+    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
+        self._rebalanced = False
+        self._unstarted: list[Partition] = []
+
+    @abstractmethod
+    def assign(self, offsets: Offsets) -> None:
+        """Read exactly these partitions, from these offsets."""
+
+    @abstractmethod
+    def subscribe(self, topics: list[str]) -> None:
+        """Share the topics with the group. A partition is read from its committed offset, or from its oldest."""
+
+    def poll(self, most: int, seconds: float) -> Records:
+        """Returns as soon as there is anything."""
+        records = self._fetch(most, seconds)
+        if not self._rebalanced:
+            return records
+        # These may predate the rebalance, and another member may since have handled them.
+        self._rebalanced = False
+        partitions, self._unstarted = self._unstarted, []
+        if partitions:
+            self._start_from_committed(partitions)
+        return records.only([])
+
+    @abstractmethod
+    def positions(self) -> Offsets:
+        """Past all that `poll` has returned, and past transaction markers. A partition not yet read may be absent."""
+
+    @abstractmethod
+    def membership(self) -> Any:
+        """What lets the broker refuse the offsets of a member that has been replaced."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _fetch(self, most: int, seconds: float) -> Records: ...
+
+    @abstractmethod
+    def _start_from_committed(self, partitions: list[Partition]) -> None: ...
+
+    def _on_rebalance(self, assigned: Iterable[Any] = ()) -> None:
+        self._unstarted = [(partition.topic, partition.partition) for partition in assigned]
+        self._rebalanced = True
+
+
+class Producer(ABC):
+    """Idempotent, with every replica's acknowledgement. With a transactional id, records show only at `commit`."""
+
+    @abstractmethod
+    def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None: ...
+
+    @abstractmethod
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None],
+        headers: Sequence[Headers] | None = None,
+    ) -> None: ...
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    @abstractmethod
+    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+        """End the transaction, with a group's offsets as a part of it."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Wait for all that was sent, and raise if any of it failed."""
+
+    @abstractmethod
+    def close(self) -> None: ...

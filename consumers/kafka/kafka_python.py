@@ -1,0 +1,233 @@
+"""The adapter for kafka-python, which every install has."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import Any, TypeVar, get_args
+
+import kafka
+from kafka import OffsetAndMetadata, TopicPartition, errors
+from kafka.structs import MemberState
+
+from consumers.errors import OffsetGone, ServiceError
+from consumers.kafka.interface import (
+    METADATA_SECONDS,
+    REQUEST_SECONDS,
+    Column,
+    Consumer,
+    Headers,
+    Offsets,
+    Partition,
+    Producer,
+    Records,
+    batch_bytes,
+)
+from stream_learner.connections import Kafka
+from stream_learner.errors import Unavailable
+
+Result = TypeVar("Result")
+_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError, errors.AuthorizationError)
+
+
+def connection(settings: Kafka) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "bootstrap_servers": [broker.strip() for broker in settings.brokers.split(",")],
+        "client_id": "stream-learner",
+        "security_protocol": settings.protocol,
+        "bootstrap_timeout_ms": REQUEST_SECONDS * 500,
+        "request_timeout_ms": REQUEST_SECONDS * 1000,
+        "reconnect_backoff_max_ms": 1000,
+        "metadata_max_age_ms": METADATA_SECONDS * 1000,
+    }
+    if tls := settings.tls:
+        options |= {"ssl_cafile": tls.ca_file, "ssl_certfile": tls.certificate_file, "ssl_keyfile": tls.key_file}
+    if sasl := settings.sasl:
+        options["sasl_mechanism"], options["sasl_plain_username"] = sasl.mechanism, sasl.username
+        options["sasl_plain_password"] = sasl.password.get_secret_value()
+    return options
+
+
+@contextmanager
+def explained(brokers: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.OffsetOutOfRangeError:
+        raise OffsetGone from None
+    except _REFUSALS as error:
+        raise ServiceError(f"Kafka at {brokers} refused access; check kafka.sasl and its rights: {error}") from None
+    except (errors.KafkaError, OSError) as error:
+        raise Unavailable(f"cannot use Kafka at {brokers}: {error}") from None
+
+
+def in_time(call: Callable[[], Result], seconds: float) -> Result:
+    """Transactions and admin calls of this client can wait for ever. One that is given up ends with its client."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise errors.KafkaTimeoutError(f"no answer in {seconds:g} seconds") from None
+
+
+def close_quietly(close: Callable[[], Any]) -> None:
+    with suppress(errors.KafkaError, OSError):
+        in_time(close, 3)
+
+
+def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
+    return lambda messages: list(map(attrgetter(name), messages))
+
+
+_READERS = {name: _reader(name) for name in get_args(Column)}
+
+
+class PythonConsumer(Consumer):
+    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
+        super().__init__(settings, group, session_seconds)
+        self._brokers, self._is_member = settings.brokers, False
+        with explained(self._brokers):
+            self._client = kafka.KafkaConsumer(
+                **connection(settings),
+                group_id=group,
+                enable_auto_commit=False,
+                auto_offset_reset="none",
+                isolation_level="read_committed",
+                allow_auto_create_topics=False,
+                session_timeout_ms=int(session_seconds * 1000),
+                heartbeat_interval_ms=int(session_seconds * 100),
+                fetch_max_bytes=16 << 20,
+                metrics_enabled=False,
+            )
+
+    def assign(self, offsets: Offsets) -> None:
+        self._client.assign([TopicPartition(*partition) for partition in offsets])
+        for partition, offset in offsets.items():
+            self._client.seek(TopicPartition(*partition), offset)
+
+    def subscribe(self, topics: list[str]) -> None:
+        consumer, self._is_member = self, True
+
+        class Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+            def on_partitions_revoked(self, revoked: Any) -> None:
+                consumer._on_rebalance()
+
+            def on_partitions_assigned(self, assigned: Any) -> None:
+                # A listener cannot ask for offsets, so the partitions wait, with a position that is never read.
+                for partition in assigned:
+                    consumer._client.pause(partition)
+                    consumer._client.seek(partition, 0)
+                consumer._on_rebalance(assigned)
+
+        self._client.subscribe(topics, listener=Listener())
+
+    def _fetch(self, most: int, seconds: float) -> Records:
+        if self._is_member and self.membership().state != MemberState.STABLE:
+            seconds = max(seconds, 1)  # a join that completes between two polls is thrown away
+        with explained(self._brokers):
+            return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, most).values())), _READERS)
+
+    def _start_from_committed(self, partitions: list[Partition]) -> None:
+        with explained(self._brokers):
+            for partition in map(TopicPartition._make, partitions):
+                offset = self._client.committed(partition, timeout_ms=3 * REQUEST_SECONDS * 1000)
+                if offset is None:
+                    offset = self._client.beginning_offsets([partition], REQUEST_SECONDS * 1000)[partition]
+                self._client.seek(partition, offset)
+                self._client.resume(partition)
+
+    def positions(self) -> Offsets:
+        with explained(self._brokers):
+            started = self._client.assignment() - self._client.paused()
+            found = {
+                tuple(partition): self._client.position(partition, REQUEST_SECONDS * 1000) for partition in started
+            }
+        if None in found.values():
+            raise Unavailable(f"cannot use Kafka at {self._brokers}: a partition's position is unknown")
+        return found
+
+    def membership(self) -> Any:
+        return self._client.group_metadata()
+
+    def close(self) -> None:
+        close_quietly(lambda: self._client.close(autocommit=False, timeout_ms=2000))
+
+
+class _ClosableProducer(kafka.KafkaProducer):  # type: ignore[misc]
+    """`close` begins with a flush. If that raised, as it does while records are stuck, nothing would be closed."""
+
+    def flush(self, timeout: float | None = None) -> None:
+        with suppress(errors.KafkaTimeoutError):
+            super().flush(timeout)
+
+
+class PythonProducer(Producer):
+    def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
+        self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
+        self._sent: list[Any] = []
+        with explained(self._brokers):
+            self._client = _ClosableProducer(
+                **connection(settings),
+                transactional_id=transaction,
+                transaction_timeout_ms=int(timeout_seconds * 1000),
+                max_block_ms=REQUEST_SECONDS * 1000,
+                max_request_size=max(limits),
+                batch_size=batch_bytes(limits),
+                linger_ms=20,  # a commit or a flush sends at once
+                retry_backoff_ms=20,
+                allow_auto_create_topics=False,
+                metrics_enabled=False,
+            )
+            try:
+                if transaction:
+                    self._client.init_transactions()
+            except errors.KafkaError:
+                self.close()
+                raise
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None],
+        headers: Sequence[Headers] | None = None,
+    ) -> None:
+        with explained(self._brokers):
+            self._sent += map(self._client.send, repeat(topic), values, keys, headers or repeat(None))
+
+    def begin(self) -> None:
+        with explained(self._brokers):
+            self._client.begin_transaction()
+
+    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+        def finish() -> None:
+            self.flush()
+            if offsets:
+                by_partition = {
+                    TopicPartition(*partition): OffsetAndMetadata(offset) for partition, offset in offsets.items()
+                }
+                self._client.send_offsets_to_transaction(by_partition, membership)
+            self._client.commit_transaction()
+
+        with explained(self._brokers):
+            in_time(finish, self._seconds)
+
+    def flush(self) -> None:
+        sent, self._sent = self._sent, []
+        with explained(self._brokers):
+            self._client.flush(self._seconds)
+            for future in sent:  # `flush` does not say whether they failed
+                if not future.succeeded():
+                    future.get(1)
+
+    def close(self) -> None:
+        close_quietly(lambda: self._client.close(timeout=0))

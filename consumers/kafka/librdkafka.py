@@ -1,0 +1,211 @@
+"""The adapter for confluent-kafka (librdkafka), which the extra `fast` installs."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, get_args
+
+import confluent_kafka
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from consumers.errors import OffsetGone, ServiceError
+from consumers.kafka.interface import (
+    METADATA_SECONDS,
+    REQUEST_SECONDS,
+    Column,
+    Consumer,
+    Headers,
+    Offsets,
+    Partition,
+    Producer,
+    Records,
+    batch_bytes,
+)
+from stream_learner.connections import Kafka
+from stream_learner.errors import Unavailable
+
+_REFUSALS = (
+    KafkaError._AUTHENTICATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+)
+
+
+def _connection(settings: Kafka) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "bootstrap.servers": settings.brokers,
+        "client.id": "stream-learner",
+        "security.protocol": settings.protocol,
+        "reconnect.backoff.max.ms": 1000,
+        "topic.metadata.refresh.interval.ms": METADATA_SECONDS * 1000,
+        "allow.auto.create.topics": False,
+        "logger": logging.getLogger("librdkafka"),
+    }
+    if tls := settings.tls:
+        files = {"ca": tls.ca_file, "certificate": tls.certificate_file, "key": tls.key_file}
+        options |= {f"ssl.{name}.location": str(path) for name, path in files.items() if path}
+    if sasl := settings.sasl:
+        options["sasl.mechanism"], options["sasl.username"] = sasl.mechanism, sasl.username
+        options["sasl.password"] = sasl.password.get_secret_value()
+    return options
+
+
+@contextmanager
+def _explained(brokers: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as exception:
+        error = exception.args[0]
+        if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+            raise OffsetGone from None
+        if error.code() in _REFUSALS:
+            raise ServiceError(
+                f"Kafka at {brokers} refused access; check kafka.sasl and its rights: {error.str()}"
+            ) from None
+        raise Unavailable(f"cannot use Kafka at {brokers}: {error.str()}") from None
+
+
+def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
+    if name == "timestamp":
+        return lambda messages: list(map(itemgetter(1), map(Message.timestamp, messages)))
+    return lambda messages: list(map(getattr(Message, name), messages))
+
+
+_READERS = {name: _reader(name) for name in get_args(Column)}
+
+
+def _partitions(offsets: Offsets) -> list[TopicPartition]:
+    return [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+
+
+class LibrdkafkaConsumer(Consumer):
+    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
+        super().__init__(settings, group, session_seconds)
+        self._brokers = settings.brokers
+        self._starts: Offsets = {}
+        options = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "session.timeout.ms": int(session_seconds * 1000),
+            "heartbeat.interval.ms": int(session_seconds * 100),
+            "fetch.queue.backoff.ms": 10,  # by default a full queue stops fetching for a second
+            "queued.max.messages.kbytes": 16 << 10,
+            "fetch.max.bytes": 16 << 20,
+        }
+        with _explained(self._brokers):
+            self._client = confluent_kafka.Consumer(_connection(settings) | options)
+
+    def assign(self, offsets: Offsets) -> None:
+        self._starts = dict(offsets)
+        with _explained(self._brokers):
+            self._client.assign(_partitions(offsets))
+
+    def subscribe(self, topics: list[str]) -> None:
+        def on_assign(_: Any, assigned: list[TopicPartition]) -> None:
+            self.assign({})
+            self._on_rebalance(assigned)
+
+        def on_revoke(_: Any, revoked: list[TopicPartition]) -> None:
+            self._starts = {}
+            self._on_rebalance()
+
+        with _explained(self._brokers):
+            self._client.subscribe(topics, on_assign=on_assign, on_revoke=on_revoke)
+
+    def _fetch(self, most: int, seconds: float) -> Records:
+        with _explained(self._brokers):
+            # `consume` waits until it has them all, so wait for one and then take what is there.
+            messages = self._client.consume(1, seconds)
+            if messages and most > 1:
+                messages += self._client.consume(most - 1, 0)
+            if error := next(filter(None, map(Message.error, messages)), None):
+                raise KafkaException(error)
+        return Records(messages, _READERS)
+
+    def _start_from_committed(self, partitions: list[Partition]) -> None:
+        with _explained(self._brokers):
+            committed = self._client.committed(
+                [TopicPartition(*partition) for partition in partitions], 3 * REQUEST_SECONDS
+            )
+            if error := next(filter(None, (found.error for found in committed)), None):
+                raise KafkaException(error)
+        self.assign({(f.topic, f.partition): f.offset if f.offset >= 0 else OFFSET_BEGINNING for f in committed})
+
+    def positions(self) -> Offsets:
+        with _explained(self._brokers):
+            found = self._client.position(_partitions(self._starts))
+        offsets = {(f.topic, f.partition): max(f.offset, self._starts[f.topic, f.partition]) for f in found}
+        return {partition: offset for partition, offset in offsets.items() if offset >= 0}
+
+    def membership(self) -> Any:
+        return self._client.consumer_group_metadata()
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._client.close()
+
+
+class LibrdkafkaProducer(Producer):
+    def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
+        self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
+        self._failure: KafkaError | None = None
+        options: dict[str, Any] = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as Java's client and kafka-python place a key
+            "message.max.bytes": max(limits),
+            "batch.size": batch_bytes(limits),
+            "retry.backoff.ms": 20,
+            "delivery.report.only.error": True,
+            "on_delivery": self._note_failure,
+        }
+        if transaction:
+            options |= {"transactional.id": transaction, "transaction.timeout.ms": int(timeout_seconds * 1000)}
+        with _explained(self._brokers):
+            self._client = confluent_kafka.Producer(_connection(settings) | options)
+            if transaction:
+                self._client.init_transactions(REQUEST_SECONDS)
+
+    def _note_failure(self, error: KafkaError | None, _: Message) -> None:
+        self._failure = self._failure or error
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None],
+        headers: Sequence[Headers] | None = None,
+    ) -> None:
+        produce: Any = self._client.produce
+        with _explained(self._brokers):
+            if headers:
+                for value, key, record_headers in zip(values, keys, headers, strict=True):
+                    produce(topic, value, key, headers=record_headers)
+            else:
+                any(map(produce, repeat(topic), values, keys))
+
+    def begin(self) -> None:
+        with _explained(self._brokers):
+            self._client.begin_transaction()
+
+    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+        with _explained(self._brokers):
+            if offsets:
+                self._client.send_offsets_to_transaction(_partitions(offsets), membership, self._seconds)
+            self._client.commit_transaction(self._seconds)
+
+    def flush(self) -> None:
+        with _explained(self._brokers):
+            if self._client.flush(self._seconds) or self._failure:
+                raise KafkaException(self._failure or KafkaError(KafkaError._TIMED_OUT))
+
+    def close(self) -> None:
+        # Not the client's `close`, which waits to abort and flush. Dropping the handle frees it, and the next
+        # producer with this transactional id, or the broker's timeout, aborts what is open.
+        with suppress(KafkaException):
+            self._client.purge(blocking=False)
+        del self._client

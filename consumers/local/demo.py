@@ -1,0 +1,111 @@
+"""The demo: local servers, the service and a live stream, with a display of how it is going."""
+
+import json
+import shlex
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from consumers.kafka import open_consumer
+from consumers.local.servers import HOST, local_servers
+from consumers.publishing import Publisher
+from consumers.service import ROLES, Service
+from consumers.settings import Deployment
+from stream_learner.cli.terminal import printable, say
+from stream_learner.config import Config, load_config
+
+_SHOWN_METRICS = {"auc": "AUC", "log_loss": "log loss", "accuracy": "accuracy", "kmeans_cost": "k-means cost"}
+
+
+class _Display:
+    def __init__(self, service: Service, config: Config) -> None:
+        self._metrics, self._config = service.metrics, config
+        self._history = deque([(time.monotonic(), 0.0)], maxlen=8)
+        self.latest: deque[bytes] = deque(maxlen=3)
+
+    def _headline(self) -> str:
+        predicted = self._metrics.value("events", "scorer", "predicted") or 0
+        learned = self._metrics.value("events", "trainer", "learned") or 0
+        version = self._metrics.value("model_version", "scorer") or 0
+        self._history.append((time.monotonic(), predicted))
+        rate = (predicted - self._history[0][1]) / (self._history[-1][0] - self._history[0][0])
+        return f"{rate:,.0f} events/s | {learned:,.0f} learned | {predicted:,.0f} predictions | version {version:.0f}"
+
+    def line(self) -> str:
+        served = self._metrics.window(next(iter(self._config.models)), "served").metrics()
+        shown = [f"rolling {title} {served[name]:.3f}" for name, title in _SHOWN_METRICS.items() if name in served]
+        return " | ".join([self._headline(), *shown[:1]])
+
+    def panel(self) -> Group:
+        table = Table("model", *_SHOWN_METRICS.values(), title=f"Served, last {self._config.service.window:,} events")
+        for model in self._config.models:
+            served = self._metrics.window(model, "served").metrics()
+            table.add_row(Text(model), *(f"{served[name]:.3f}" if name in served else "" for name in _SHOWN_METRICS))
+        return Group(
+            Text(self._headline(), "bold"), table, *(Text(line, "dim", no_wrap=True) for line in self.predictions())
+        )
+
+    def predictions(self) -> list[str]:
+        return [printable(value.decode(errors="replace")) for value in self.latest]
+
+
+def _stream(publisher: Publisher, chunks: Iterable[list[bytes]], stopping: threading.Event) -> None:
+    for _ in chain.from_iterable(map(publisher.send, chunks)):
+        if stopping.is_set():
+            return
+
+
+def _watch(service: Service, deployment: Deployment, seconds: float, stopping: threading.Event) -> None:
+    display, console = _Display(service, deployment.config), Console()
+    end, next_line = time.monotonic() + seconds, time.monotonic() + 2
+    with closing(open_consumer(deployment.config.kafka, deployment.named("reader"))) as consumer:
+        consumer.assign({(deployment.predictions, 0): 0})
+        with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
+            while time.monotonic() < end and not stopping.wait(0.25):
+                display.latest.extend(consumer.poll(50_000, 0.05).column("value"))
+                if console.is_terminal:
+                    live.update(display.panel(), refresh=True)
+                elif time.monotonic() > next_line:
+                    print(display.line(), flush=True)
+                    next_line += 2
+    if not console.is_terminal:
+        print(*display.predictions(), display.line(), sep="\n")
+
+
+def run(
+    content: dict[str, Any], chunks: Iterable[list[bytes]], rate: float, seconds: float, stopping: threading.Event
+) -> None:
+    """`content` is a configuration without addresses."""
+    chunks = iter(chunks)
+    first = next(chunks)
+    say("Starting Kafka and Redis on this machine.")
+    with local_servers() as servers:
+        content = content | {"kafka": {"brokers": servers.addresses["kafka"]}, "redis": servers.addresses["redis"]}
+        path = servers.folder / "demo.yaml"
+        path.write_text(json.dumps(content, indent=2))
+        deployment = Deployment(load_config(content))  # not from the environment, which may name real servers
+        service = Service(deployment, list(ROLES), stopping)
+        with Publisher(deployment, 1, rate) as publisher, service.running(HOST, None), ThreadPoolExecutor(1) as thread:
+            while any(role.waiting_for for role in service.roles):
+                if stopping.wait(0.1):
+                    return
+            say(f"Metrics are at {service.metrics_url}. Ctrl-C stops everything. To try an event of your own:")
+            say(f"  echo {shlex.quote(first[0].decode(errors='replace'))} | stream-learner publish {path} -")
+            say(f"  stream-learner tail {path}")
+            stream = thread.submit(_stream, publisher, chain([first], chunks), stopping)
+            stream.add_done_callback(lambda done: done.exception() and stopping.set())
+            try:
+                _watch(service, deployment, seconds, stopping)
+            finally:
+                stopping.set()
+            stream.result()

@@ -1,0 +1,122 @@
+"""What an operator does to a running or stopped pipeline."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Literal, TypeAlias
+
+from consumers import topics as places
+from consumers.errors import ServiceError
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets
+from consumers.role import require_same_model
+from consumers.settings import Deployment
+from stream_learner.checkpoints import migration
+from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.redis_store import Loaded
+from stream_learner.checkpoints.writer import Writer
+from stream_learner.errors import Unavailable
+from stream_learner.pipeline import Pipeline
+
+Start: TypeAlias = Literal["earliest", "latest", "current", "model"]
+_LEASE_SECONDS = 120
+
+
+def stored(loaded: Loaded | None, deployment: Deployment) -> Loaded:
+    if loaded is None:
+        raise ServiceError(f"Redis holds no model for {deployment.config.name!r}; a trainer commits the first one")
+    return loaded
+
+
+def status(deployment: Deployment) -> dict[str, Any]:
+    with closing(deployment.store()) as store, closing(Cluster(deployment.config.kafka)) as cluster:
+        topics = places.input_topics(cluster, deployment)
+        mirrored, _ = places.witnessed(cluster, deployment)
+        head = store.head()
+        position, warnings = (head.position, head.warnings) if head else (Position(), [])
+        if mirrored and not head:
+            warnings.append("Redis has lost this pipeline's model; use `stream-learner push` or `reset`")
+        for name in places.replaced_topics(position, topics):
+            warnings.append(f"the topic {name!r} is not the one that was learned from; use `stream-learner resume`")
+        learned, scored = places.valid_offsets(position, topics), cluster.committed(deployment.named("scorer"))[0]
+        return {
+            "name": deployment.config.name,
+            "version": head.version if head else 0,
+            "events_learned": head.events_learned if head else 0,
+            "checkpoint_age_seconds": time.time() - head.committed_at if head else None,
+            "trainer_active": store.has_trainer(),
+            "lag": cluster.lag(places.with_unread_partitions(cluster, learned, topics)),
+            "scorer_lag": cluster.lag(places.with_unread_partitions(cluster, scored, topics)),
+            "warnings": warnings,
+        }
+
+
+class Takeover:
+    """The right to replace the stored model. A live trainer is fenced, stands by, and then loads what it finds."""
+
+    def __init__(self, deployment: Deployment, cluster: Cluster, writer: Writer) -> None:
+        self._deployment, self._cluster, self._writer = deployment, cluster, writer
+        self._topics = places.prepare_topics(cluster, deployment)
+        self._mirrored, version = places.witnessed(cluster, deployment)
+        writer.acquire(force=True)
+        writer.witness(version)
+
+    def replace(self, pipeline: Pipeline, start: Start, own: Position | None = None) -> int:
+        """Commit a model, and return its version. `own` is where it stood when it was pulled."""
+        require_same_model(pipeline.config, self._deployment.config)
+        head, offsets = self._writer.head, {}
+        if start == "latest":
+            offsets = self._cluster.ends(places.with_unread_partitions(self._cluster, {}, self._topics))
+        elif start == "current":
+            offsets = places.valid_offsets(head.position, self._topics) if head else self._mirrored
+        elif start == "model":
+            if not own or not own.offsets or places.replaced_topics(own, self._topics):
+                raise ServiceError(
+                    "this model was not pulled from these topics; give --from earliest, latest or current"
+                )
+            offsets = places.offsets_of(own)
+        return self._commit(pipeline, offsets)
+
+    def migrate(self) -> tuple[list[str], list[str]]:
+        """Returns what changed, and the models that start afresh."""
+        loaded = stored(self._writer.load(), self._deployment)
+        changes = migration.differences(loaded.pipeline.config, self._deployment.config)
+        pipeline, afresh = migration.migrate(loaded.pipeline, self._deployment.config)
+        self._writer.commit(pipeline, loaded.header.position)
+        return changes, afresh
+
+    def resume(self) -> dict[str, int]:
+        """Move the offsets that Kafka no longer has. Returns how many were skipped, for the trainer and the scorers."""
+        loaded = stored(self._writer.load(), self._deployment)
+        learned, skipped = self._within_reach(places.valid_offsets(loaded.header.position, self._topics))
+        group = self._deployment.named("scorer")
+        committed = {
+            place: offset for place, offset in self._cluster.committed(group)[0].items() if place[0] in self._topics
+        }
+        scored, unscored = self._within_reach(committed)
+        if scored != committed:
+            self._cluster.commit(group, scored)
+        self._commit(loaded.pipeline, learned)
+        return {"trainer": skipped, "scorer": unscored}
+
+    def _within_reach(self, offsets: Offsets) -> tuple[Offsets, int]:
+        oldest, ends = self._cluster.oldest(offsets), self._cluster.ends(offsets)
+        moved = {place: min(max(offset, oldest[place]), ends[place]) for place, offset in offsets.items()}
+        return moved, sum(max(moved[place] - offset, 0) for place, offset in offsets.items())
+
+    def _commit(self, pipeline: Pipeline, offsets: Offsets) -> int:
+        position = places.position_at(places.with_unread_partitions(self._cluster, offsets, self._topics), self._topics)
+        version = self._writer.commit(pipeline, position).version
+        places.mirror(self._cluster, self._deployment, position, version)
+        return version
+
+
+@contextmanager
+def takeover(deployment: Deployment) -> Iterator[Takeover]:
+    with closing(deployment.store()) as store, closing(Cluster(deployment.config.kafka)) as cluster:
+        writer = Writer(store, _LEASE_SECONDS)
+        try:
+            yield Takeover(deployment, cluster, writer)
+        finally:
+            with suppress(Unavailable):
+                writer.release()

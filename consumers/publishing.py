@@ -1,0 +1,87 @@
+"""Events from a file into a topic."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from consumers.kafka import open_producer
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import RECORD_OVERHEAD
+from consumers.settings import Deployment
+from stream_learner.config import ModelConfig
+from stream_learner.errors import DataError
+from stream_learner.events.batch import Unreadable
+from stream_learner.events.files import EventFile
+from stream_learner.events.tables import PROBLEM_COLUMN, plain
+from stream_learner.events.values import as_text
+
+_FLUSH_EVENTS, _FLUSH_BYTES = 20_000, 32 << 20  # below both clients' buffers
+_STEPS_A_SECOND = 50
+_KEY_BYTES = 256
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+class Events(NamedTuple):
+    values: list[bytes]
+    problems: list[str]  # of the rows that are no events
+
+
+def file_events(file: EventFile, config: ModelConfig) -> Iterator[Events]:
+    """JSON records as they are; other rows as JSON objects, with every column."""
+    for chunk in file.chunks(config.number_fields, every_column=True):
+        if isinstance(chunk, list):
+            yield Events(chunk, [])
+            continue
+        columns = {name: plain(chunk[name]).to_pylist() for name in chunk.column_names}
+        problems = columns.pop(PROBLEM_COLUMN, [None] * len(chunk))
+        rows = zip(problems, zip(*columns.values(), strict=True), strict=True)
+        values = [_encode(dict(zip(columns, row, strict=True))) for problem, row in rows if not problem]
+        yield Events(values, list(filter(None, problems)))
+
+
+class Publisher(ExitStack):
+    """Sends records to the events topic, keyed by their id. It creates the topic where that is absent."""
+
+    def __init__(self, deployment: Deployment, partitions: int = -1, rate: float = math.inf) -> None:
+        super().__init__()
+        self._deployment, self._partitions, self._rate = deployment, partitions, rate
+        struct = msgspec.defstruct("Keyed", [("id", Any, None)], rename={"id": deployment.config.id})
+        self._decode = msgspec.json.Decoder(struct).decode
+        self.sent = 0
+
+    def __enter__(self) -> Self:
+        deployment = self._deployment
+        with closing(Cluster(deployment.config.kafka)) as cluster:
+            cluster.create_missing({deployment.events: self._partitions})
+            self._record_bytes = cluster.record_bytes(deployment.events)
+        self._producer = self.enter_context(closing(open_producer(deployment.config.kafka, [self._record_bytes])))
+        self._started: float | None = None
+        return self
+
+    def check(self, values: list[bytes]) -> None:
+        if (size := max(map(len, values), default=0)) > self._record_bytes - RECORD_OVERHEAD - _KEY_BYTES:
+            raise DataError(
+                f"an event has {size:,} bytes, and the topic takes {self._record_bytes:,} (max.message.bytes)"
+            )
+
+    def send(self, values: list[bytes]) -> Iterator[int]:
+        """Send in steps, at the set rate, and after each step give the count of events that Kafka has confirmed."""
+        self._started = self._started or time.monotonic()
+        largest = max(map(len, values), default=1)
+        step = math.ceil(min(_FLUSH_EVENTS, _FLUSH_BYTES / largest, self._rate / _STEPS_A_SECOND))
+        for first in range(0, len(values), step):
+            time.sleep(max(self._started + self.sent / self._rate - time.monotonic(), 0))
+            part = values[first : first + step]
+            self._producer.send(self._deployment.events, part, list(map(self._key, part)))
+            self._producer.flush()
+            self.sent += len(part)
+            yield self.sent
+
+    def _key(self, value: bytes) -> bytes | None:
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError, Unreadable):
+            return (as_text(self._decode(value).id) or "").encode()[:_KEY_BYTES] or None
+        return None

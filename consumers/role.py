@@ -1,0 +1,99 @@
+"""What the trainer, the scorer and the evaluator share: after a fault they drop their connections and start over."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, closing
+from typing import ClassVar
+
+from consumers.errors import ServiceError
+from consumers.kafka.cluster import Cluster
+from consumers.monitoring.metrics import Metrics
+from consumers.settings import Deployment
+from stream_learner.checkpoints.migration import differences
+from stream_learner.config import ModelConfig
+from stream_learner.errors import Unavailable
+from stream_learner.pipeline import Pipeline
+
+POLL_SECONDS = 0.1
+_START_UP_SECONDS = 30
+_STUCK_SECONDS = 300
+
+
+class Every:
+    """True at most once in each interval, and the first time."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._due = seconds, 0.0
+
+    def __call__(self) -> bool:
+        if (now := time.monotonic()) < self._due:
+            return False
+        self._due = now + self._seconds
+        return True
+
+
+def require_same_model(stored: ModelConfig, configured: ModelConfig) -> None:
+    if changes := differences(stored, configured):
+        raise ServiceError(
+            f"the configuration no longer fits the stored model: {'; '.join(changes)}. "
+            "`stream-learner migrate CONFIG` keeps what was learned, and `stream-learner reset CONFIG` starts afresh"
+        )
+
+
+def compile_kernels(config: ModelConfig) -> None:
+    """Before a lease is taken or a group is joined, because the first time takes longer than their timeouts."""
+    pipeline = Pipeline(config)
+    pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
+
+
+class Role(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, deployment: Deployment, metrics: Metrics, stopping: threading.Event) -> None:
+        self.deployment, self.config, self.stopping = deployment, deployment.config, stopping
+        self.metrics = metrics.of_role(self.name)
+        self.log = logging.getLogger(self.name)
+        self.waiting_for: str | None = "start-up"
+        self._has_connected = False
+        self._last_step = time.monotonic()
+
+    @abstractmethod
+    def work(self, cluster: Cluster, stack: ExitStack) -> None:
+        """Work until `proceed` says to stop. All that it did not commit is dropped when it raises."""
+
+    def prepare(self) -> None:
+        compile_kernels(self.config)
+
+    def run(self) -> None:
+        self.prepare()
+        give_up_at = time.monotonic() + _START_UP_SECONDS
+        while self.proceed("Kafka and Redis"):
+            try:
+                with ExitStack() as stack:
+                    self.work(stack.enter_context(closing(Cluster(self.config.kafka))), stack)
+            except Unavailable as error:
+                if not self._has_connected and time.monotonic() > give_up_at:
+                    raise
+                self.log.warning("will try again: %s", error)
+                self.metrics.count("retries")
+                self.proceed("Kafka and Redis")
+                self.stopping.wait(0.5)
+
+    def proceed(self, waiting_for: str | None = None) -> bool:
+        """Report how the role is doing, and ask whether to go on."""
+        self._last_step = time.monotonic()
+        if waiting_for != self.waiting_for:
+            self.waiting_for = waiting_for
+            self.metrics.set("ready", waiting_for is None)
+        self._has_connected |= waiting_for is None
+        return not self.stopping.is_set()
+
+    def connected(self) -> None:
+        """From here on, an outage is waited out however long it lasts."""
+        self._has_connected = True
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._last_step > _STUCK_SECONDS

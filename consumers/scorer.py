@@ -1,0 +1,146 @@
+"""The scorer: poll, predict, and write predictions, dead letters and offsets in one Kafka transaction.
+
+No transaction is open during a poll, so a rebalance finds nothing half done. After a crash the broker
+aborts the open transaction, and its events are read again.
+"""
+
+import time
+import uuid
+from contextlib import ExitStack, closing
+from itertools import repeat
+
+import msgspec
+import numpy as np
+
+from consumers import dead_letters
+from consumers import topics as places
+from consumers.kafka import open_consumer, open_producer
+from consumers.kafka.cluster import Cluster, Topic
+from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
+from consumers.role import POLL_SECONDS, Every, Role, require_same_model
+from stream_learner.checkpoints.follower import Follower
+from stream_learner.errors import Unavailable
+from stream_learner.jit import Array
+from stream_learner.pipeline import Pipeline, Predictions
+
+_BATCH = 10_000
+_CATCH_UP_SECONDS = 0.5
+_encode = msgspec.json.Encoder().encode
+
+
+class Scorer(Role):
+    name = "scorer"
+
+    _follower: Follower | None = None  # outlives connections, so that scoring goes on without Redis
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._transaction = self.deployment.named(f"scorer.{uuid.uuid4().hex}")
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            if self._follower:
+                self._follower.close()
+
+    def work(self, cluster: Cluster, stack: ExitStack) -> None:
+        deployment, seconds = self.deployment, self.config.service.failover_seconds
+        self._topics = places.prepare_topics(cluster, deployment)
+        self._follower = follower = self._follower or self._first_model(cluster)
+        if follower is None:
+            return
+        self._limits = {
+            topic: cluster.record_bytes(topic) for topic in (deployment.predictions, deployment.dead_letters)
+        }
+        producer = open_producer(self.config.kafka, list(self._limits.values()), self._transaction, seconds)
+        stack.enter_context(closing(producer))
+        consumer = stack.enter_context(closing(open_consumer(self.config.kafka, deployment.named("scorer"), seconds)))
+        consumer.subscribe(deployment.inputs)
+        self.log.info("scoring with version %d", follower.header.version if follower.header else 0)
+        self._score(cluster, consumer, producer, follower)
+
+    def _first_model(self, cluster: Cluster) -> Follower | None:
+        store = self.deployment.store()
+        while True:
+            # Kafka first: the trainer writes there second, so a new pipeline's first commit cannot look like a loss.
+            mirrored, _ = places.witnessed(cluster, self.deployment)
+            loaded = store.load()
+            self.connected()
+            if loaded:
+                require_same_model(loaded.pipeline.config, self.config)
+            if loaded or not mirrored:
+                return Follower(store, loaded, prior=Pipeline(self.config))
+            self.log.error("waiting for a model: Redis has lost it; use `stream-learner push` or `reset`")
+            if not self.proceed("a model") or self.stopping.wait(0.5):
+                return None
+
+    def _score(self, cluster: Cluster, consumer: Consumer, producer: Producer, follower: Follower) -> None:
+        done: Offsets = {}
+        survey_due = Every(1)
+        while self.proceed():
+            records = consumer.poll(_BATCH, POLL_SECONDS)
+            membership, offsets = consumer.membership(), consumer.positions()
+            self._refresh_model(follower, done)
+            if moved := {partition: offset for partition, offset in offsets.items() if offset != done.get(partition)}:
+                producer.begin()
+                predictions = self._answer(records, producer, follower) if records.messages else None
+                producer.commit(moved, membership)
+                if predictions:
+                    self._count(records, predictions, follower)
+            done = offsets
+            if survey_due():
+                self._survey(cluster, done, follower)
+
+    def _refresh_model(self, follower: Follower, done: Offsets) -> None:
+        """Hold a new model back for a moment while it knows events that are still to be scored."""
+        if update := follower.pending:
+            learned = places.valid_offsets(update.header.position, self._topics)
+            is_ahead = any(offset < learned.get(partition, 0) for partition, offset in done.items())
+            if not (follower.header and is_ahead) or time.monotonic() > update.fetched_at + _CATCH_UP_SECONDS:
+                follower.adopt()
+
+    def _answer(self, records: Records, producer: Producer, follower: Follower) -> Predictions:
+        deployment, pipeline, header = self.deployment, follower.pipeline, follower.header
+        ahead = _events_ahead(records, places.valid_offsets(header.position, self._topics) if header else {})
+        missed = int(ahead.max()) * len(self._topics[deployment.events].partitions)
+        predictions = pipeline.predict(records.column("value"), pipeline.horizon_for(max(missed, 2)))
+        if predictions.rejections:
+            refused = {index: why for index, why in predictions.rejections.items() if why.reason != "tombstone"}
+            letters, reasons = records.only(refused), list(refused.values())
+            dead_letters.send(
+                producer, deployment.dead_letters, self._limits[deployment.dead_letters], letters, reasons
+            )
+            if reasons:
+                source = letters.only([0]).sources()[0]
+                self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
+            records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
+        values = list(map(_encode, predictions.records(header.version if header else 0, records.sources(), ahead < 0)))
+        producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
+        return predictions
+
+    def _fitting_keys(self, keys: list[bytes | None], values: list[bytes]) -> list[bytes | None]:
+        """A key so long that its prediction would be refused is left out."""
+        room = self._limits[self.deployment.predictions] - RECORD_OVERHEAD - max(map(len, values), default=0)
+        if max(map(len, filter(None, keys)), default=0) <= room:
+            return keys
+        return [key if key and len(key) <= room else None for key in keys]
+
+    def _count(self, records: Records, predictions: Predictions, follower: Follower) -> None:
+        self.metrics.count_events(predictions, follower.pipeline.config, predicted=len(predictions.targets))
+        self.metrics.observe_latency(time.time() - np.array(records.column("timestamp")) / 1000)
+
+    def _survey(self, cluster: Cluster, done: Offsets, follower: Follower) -> None:
+        self.metrics.set_model(follower.header.version if follower.header else 0, follower.committed_at)
+        self.metrics.set("model_source_up", follower.problem is None)
+        topics: dict[str, Topic] = places.input_topics(cluster, self.deployment)
+        if places.replaced_topics(places.position_at({}, self._topics), topics):
+            raise Unavailable("an input topic was created again, so it is read from its start")
+        self._topics = topics
+        self.metrics.set("lag_events", cluster.lag(done))
+
+
+def _events_ahead(records: Records, learned: Offsets) -> Array:
+    """How far each record lies past the model's offset in its partition; negative if the model has learned it."""
+    partitions = zip(records.column("topic"), records.column("partition"), strict=True)
+    return np.array(records.column("offset")) - np.array(list(map(learned.get, partitions, repeat(0))))

@@ -1,0 +1,57 @@
+"""Roles running in one process, each in a thread, behind one metrics port."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from consumers.errors import ServiceError
+from consumers.evaluator import Evaluator
+from consumers.kafka import client_name
+from consumers.monitoring.metrics import Metrics
+from consumers.monitoring.server import serving
+from consumers.role import Role
+from consumers.scorer import Scorer
+from consumers.settings import Deployment
+from consumers.trainer import Trainer
+
+log = logging.getLogger(__name__)
+ROLES: dict[str, type[Role]] = {role.name: role for role in (Trainer, Scorer, Evaluator)}
+DEFAULT_PORT = 9464
+
+
+class Service:
+    def __init__(self, deployment: Deployment, roles: Sequence[str], stopping: threading.Event) -> None:
+        self._deployment, self._stopping = deployment, stopping
+        self.metrics = Metrics(deployment.config)
+        self.roles = [ROLES[name](deployment, self.metrics, stopping) for name in roles]
+        self.metrics_url = ""
+
+    @contextmanager
+    def running(self, host: str, port: int | None) -> Iterator[None]:
+        """Runs the roles during the block. One that fails stops the others, and its error is raised at the end."""
+        client = client_name(self._deployment.config.kafka)
+        with ExitStack() as stack:
+            self.metrics_url = f"http://{host}:{self._listen(stack, host, port)}/metrics"
+            log.info("%s on %s; metrics at %s", self._deployment.config.name, client, self.metrics_url)
+            threads = stack.enter_context(ThreadPoolExecutor(len(self.roles)))
+            outcomes = [threads.submit(role.run) for role in self.roles]
+            for outcome in outcomes:
+                outcome.add_done_callback(lambda _: self._stopping.set())
+            try:
+                yield
+            finally:
+                self._stopping.set()
+        for outcome in outcomes:
+            outcome.result()
+
+    def _listen(self, stack: ExitStack, host: str, port: int | None) -> int:
+        try:
+            return stack.enter_context(serving(self.metrics, self.roles, host, DEFAULT_PORT if port is None else port))
+        except OSError as error:
+            if port is None:  # as when a second role runs on this machine
+                return self._listen(stack, host, 0)
+            raise ServiceError(
+                f"cannot serve metrics on {host}:{port} ({error.strerror}); see --metrics-port"
+            ) from None

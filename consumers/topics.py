@@ -1,0 +1,63 @@
+"""A pipeline's topics in Kafka, and where its stored model stands in them."""
+
+from consumers.errors import ServiceError
+from consumers.kafka.cluster import Cluster, Topic
+from consumers.kafka.interface import Offsets
+from consumers.settings import Deployment
+from stream_learner.checkpoints.format import Position
+
+
+def input_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
+    topics = cluster.topics(deployment.inputs)
+    if deployment.events not in topics:
+        raise ServiceError(
+            f"the events topic {deployment.events!r} does not exist at {deployment.config.kafka.brokers}; "
+            "correct kafka.events, or create the topic, as `stream-learner publish CONFIG DATA` does"
+        )
+    return topics
+
+
+def prepare_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
+    """Create the pipeline's own topics where they are absent, and return its input topics."""
+    partitions = len(input_topics(cluster, deployment)[deployment.events].partitions)
+    cluster.create_missing({deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1})
+    return input_topics(cluster, deployment)
+
+
+def offsets_of(position: Position) -> Offsets:
+    return {(topic, index): offset for topic, found in position.offsets.items() for index, offset in found.items()}
+
+
+def position_at(offsets: Offsets, topics: dict[str, Topic]) -> Position:
+    by_topic = {
+        name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}
+        for name, topic in topics.items()
+    }
+    return Position(by_topic, {name: topic.id for name, topic in topics.items()})
+
+
+def replaced_topics(position: Position, topics: dict[str, Topic]) -> list[str]:
+    """The topics of a position that are not the ones read now: deleted, created again, or no longer configured."""
+    return [name for name, known in position.topic_ids.items() if name not in topics or topics[name].id != known]
+
+
+def valid_offsets(position: Position, topics: dict[str, Topic]) -> Offsets:
+    replaced = replaced_topics(position, topics)
+    return {partition: offset for partition, offset in offsets_of(position).items() if partition[0] not in replaced}
+
+
+def with_unread_partitions(cluster: Cluster, offsets: Offsets, topics: dict[str, Topic]) -> Offsets:
+    """An offset for every partition: a partition that has none starts at its oldest event."""
+    partitions = [partition for topic in topics.values() for partition in topic.partitions]
+    offsets = offsets | cluster.oldest(partition for partition in partitions if partition not in offsets)
+    return {partition: offsets[partition] for partition in partitions}
+
+
+def witnessed(cluster: Cluster, deployment: Deployment) -> tuple[Offsets, int]:
+    """The offsets and the version that the trainer last mirrored to Kafka."""
+    offsets, notes = cluster.committed(deployment.named("trainer"))
+    return offsets, max((int(note) for note in notes if note and note.isdecimal()), default=0)
+
+
+def mirror(cluster: Cluster, deployment: Deployment, position: Position, version: int) -> None:
+    cluster.commit(deployment.named("trainer"), offsets_of(position), str(version))

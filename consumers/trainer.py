@@ -1,0 +1,187 @@
+"""The trainer: poll, learn, and commit the model with its offsets when that is due.
+
+A crash at any point loses only what was not committed, and those events are read again.
+The offsets in Kafka are a mirror: nothing is ever resumed from them.
+"""
+
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+
+import numpy as np
+
+from consumers import topics as places
+from consumers.errors import OffsetGone, ServiceError
+from consumers.kafka import open_consumer
+from consumers.kafka.cluster import Cluster, Topic
+from consumers.kafka.interface import Consumer, Offsets
+from consumers.role import POLL_SECONDS, Every, Role, require_same_model
+from stream_learner.account import Account
+from stream_learner.checkpoints import format
+from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.redis_store import Fenced
+from stream_learner.checkpoints.writer import Writer
+from stream_learner.errors import Unavailable
+from stream_learner.events.labels import BAD
+from stream_learner.metrics.measures import paired
+from stream_learner.pipeline import Pipeline
+
+_BATCH = 4096
+_GATHER_SECONDS = 0.02  # after a small batch: learning a trickle event by event costs far more
+_ACCOUNT_SECONDS, _ACCOUNT_EVENTS = 60, 100
+
+
+class Trainer(Role):
+    name = "trainer"
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._writer = Writer(self.deployment.store(), self.config.service.failover_seconds)
+        self._pipeline = Pipeline(self.config)
+        self._has_model = False
+        self._topics: dict[str, Topic] = {}
+        self._offsets: Offsets = {}
+        self._account, self._account_since = Account(self.config), time.monotonic()
+        self._warnings: list[str] = []
+
+    def work(self, cluster: Cluster, stack: ExitStack) -> None:
+        places.prepare_topics(cluster, self.deployment)
+        self.metrics.set("trainer_active", False)
+        while not self._writer.acquire():
+            self.log.info("standing by: another trainer is active")
+            if not self.proceed() or self.stopping.wait(0.25):
+                return
+        stack.callback(self._release)
+        self.connected()
+        self._restore(cluster)
+        consumer = stack.enter_context(closing(open_consumer(self.config.kafka, self.deployment.named("trainer"))))
+        consumer.assign(self._offsets)
+        self.metrics.set("trainer_active", True)
+        try:
+            self._train(cluster, consumer)
+        except Fenced as error:
+            self.log.warning("dropping what was not committed: %s", error)
+        except OffsetGone:
+            self._check_topics(cluster, self._position())  # a topic that was created again is the better explanation
+            raise
+
+    def _restore(self, cluster: Cluster) -> None:
+        mirrored, version = places.witnessed(cluster, self.deployment)
+        loaded = self._writer.load()
+        if loaded is None and (mirrored or self._has_model):
+            raise self._lost_state()
+        self._writer.witness(version)
+        if loaded:
+            require_same_model(loaded.pipeline.config, self.config)
+            if loaded.header.version < version:
+                self.log.error(
+                    "Redis went back from version %d to %d; learning on from there", version, loaded.header.version
+                )
+            self.log.info(
+                "active, from version %d with %d events learned", loaded.header.version, loaded.pipeline.events_learned
+            )
+            self.metrics.set_model(loaded.header.version, loaded.head.committed_at)
+        else:
+            self.log.info("active, with a new model from the oldest event")
+        position = loaded.header.position if loaded else Position()
+        topics = self._check_topics(cluster, position)
+        offsets = places.with_unread_partitions(cluster, places.offsets_of(position), topics)
+        self._pipeline = loaded.pipeline if loaded else Pipeline(self.config)
+        self._topics, self._offsets, self._has_model = topics, offsets, loaded is not None
+
+    def _train(self, cluster: Cluster, consumer: Consumer) -> None:
+        service = self.config.service
+        committed = self._offsets
+        commit_due, renewal_due = Every(service.checkpoint_seconds), Every(service.failover_seconds / 4)
+        survey_due, mirror_due = Every(1), Every(60)
+        while self.proceed():
+            self._learn(consumer)
+            if self._offsets != committed and commit_due():
+                self._commit(cluster)
+                committed = self._offsets
+            if renewal_due():
+                self._writer.renew()
+            if survey_due():
+                self._survey(cluster, consumer)
+            if (head := self._writer.head) and mirror_due():  # Kafka forgets the offsets of an idle group
+                places.mirror(cluster, self.deployment, head.position, head.version)
+        if self._offsets != committed:
+            self._commit(cluster)
+
+    def _learn(self, consumer: Consumer) -> None:
+        values = consumer.poll(_BATCH, POLL_SECONDS).column("value")
+        offsets = self._offsets | consumer.positions()
+        if values:
+            before = self._pipeline.events_learned
+            predictions = self._pipeline.learn(values)
+            self._account.add(predictions)
+            learned, bad = self._pipeline.events_learned - before, np.count_nonzero(predictions.targets == BAD)
+            unlabelled = len(predictions.targets) - learned - bad
+            self.metrics.count_events(predictions, self.config, learned=learned, bad_label=bad, unlabelled=unlabelled)
+            for model, output in predictions.outputs.items():
+                self.metrics.window(model, "prequential").add(paired(output, predictions.targets))
+        self._offsets = offsets
+        if 0 < len(values) < _BATCH // 8:
+            self.stopping.wait(_GATHER_SECONDS)
+
+    def _commit(self, cluster: Cluster) -> None:
+        position = self._position()
+        self._check_topics(cluster, position)  # fetches go by name, so these events may be another topic's
+        head = self._writer.commit(self._pipeline, position, self._current_warnings())
+        self._has_model = True
+        self.metrics.set_model(head.version, head.committed_at)
+        self.metrics.set("checkpoint_size_bytes", head.chain[-1].size)
+        places.mirror(cluster, self.deployment, position, head.version)
+
+    def _survey(self, cluster: Cluster, consumer: Consumer) -> None:
+        self._topics = self._check_topics(cluster, self._position())
+        offsets = places.with_unread_partitions(cluster, self._offsets, self._topics)
+        if offsets != self._offsets:
+            self.log.info("reading %d added partitions too", len(offsets) - len(self._offsets))
+            self._offsets = offsets
+            consumer.assign(offsets)
+        self.metrics.set("lag_events", cluster.lag(offsets))
+        for model, load in self._pipeline.table_loads().items():
+            self.metrics.set("table_load_ratio", load, model)
+
+    def _check_topics(self, cluster: Cluster, position: Position) -> dict[str, Topic]:
+        topics = places.input_topics(cluster, self.deployment)
+        for name in places.replaced_topics(position, topics):
+            raise ServiceError(
+                f"the model's offsets belong to a topic {name!r} that was deleted, created again or renamed in the "
+                "configuration; `stream-learner resume CONFIG` keeps the model and reads the new topic from its start"
+            )
+        return topics
+
+    def _position(self) -> Position:
+        return places.position_at(self._offsets, self._topics)
+
+    def _current_warnings(self) -> list[str]:
+        """About the last minute's events, once there are enough to judge by."""
+        account, is_old = self._account, time.monotonic() > self._account_since + _ACCOUNT_SECONDS
+        if account.events >= _ACCOUNT_EVENTS or account.rejected or account.bad_labels:
+            self._warnings = [*account.warnings(with_places=False), *account.label_warnings()]
+            if self._warnings:
+                self.log.warning("in recent events: %s", "; ".join(self._warnings))
+        if is_old and account.events >= _ACCOUNT_EVENTS:
+            self._account, self._account_since = Account(self.config), time.monotonic()
+        return self._warnings
+
+    def _lost_state(self) -> ServiceError:
+        model = "MODEL"
+        if self._has_model:  # this process holds the only whole copy
+            with (
+                suppress(OSError),
+                tempfile.NamedTemporaryFile(prefix=f"{self.config.name}-", suffix=".model", delete=False) as file,
+            ):
+                file.write(format.encode(self._pipeline, position=self._position()))
+                model = file.name
+        return ServiceError(
+            "Redis holds no model for this pipeline, but one was committed before: its state was lost, or this is "
+            f"another Redis. `stream-learner push CONFIG {model}` goes on from a saved model, and "
+            "`stream-learner reset CONFIG` starts afresh"
+        )
+
+    def _release(self) -> None:
+        with suppress(Unavailable):
+            self._writer.release()
