@@ -57,12 +57,12 @@ class Evaluator(Role):
         survey_due = Every(1)
         while self.proceed():
             try:
-                values = consumer.poll(_BATCH, POLL_SECONDS).column("value")
+                polled = consumer.poll(_BATCH, POLL_SECONDS)
             except OffsetGone:
                 self._offsets = {}
                 raise Unavailable("predictions were deleted before they were judged") from None
-            self._offsets = self._offsets | consumer.positions()
-            self._judge(values)
+            self._offsets = self._offsets | polled.offsets
+            self._judge(values := polled.records.column("value"))
             if survey_due():
                 if (offsets := self._readable(cluster, self._offsets)) != self._offsets:
                     self._offsets = offsets

@@ -50,7 +50,7 @@ class Publisher(ExitStack):
         super().__init__()
         self._deployment, self._partitions, self._rate = deployment, partitions, rate
         struct = msgspec.defstruct("Keyed", [("id", Any, None)], rename={"id": deployment.config.id})
-        self._decode = msgspec.json.Decoder(struct).decode
+        self._decode: Any = msgspec.json.Decoder(struct).decode
         self.sent = 0
 
     def __enter__(self) -> Self:

@@ -16,10 +16,10 @@ def _read(deployment: Deployment, cluster: Cluster, starts: Offsets) -> Iterator
     with closing(open_consumer(deployment.config.kafka, deployment.named("reader"))) as consumer:
         consumer.assign(starts)
         while True:
-            records = consumer.poll(1000, 0.5)
+            records, offsets, _ = consumer.poll(1000, 0.5)
             if not records.messages:
                 cluster.ends(starts)  # raises if the broker is gone, which a poll never does
-            yield records, consumer.positions()
+            yield records, offsets
 
 
 def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterator[Records]:

@@ -79,8 +79,7 @@ class Scorer(Role):
         done: Offsets = {}
         survey_due = Every(1)
         while self.proceed():
-            records = consumer.poll(_BATCH, POLL_SECONDS)
-            membership, offsets = consumer.membership(), consumer.positions()
+            records, offsets, membership = consumer.poll(_BATCH, POLL_SECONDS)
             self._refresh_model(follower, done)
             if moved := {partition: offset for partition, offset in offsets.items() if offset != done.get(partition)}:
                 producer.begin()

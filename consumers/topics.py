@@ -12,7 +12,7 @@ def input_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
     if deployment.events not in topics:
         raise ServiceError(
             f"the events topic {deployment.events!r} does not exist at {deployment.config.kafka.brokers}; "
-            "correct kafka.events, or create the topic, as `stream-learner publish CONFIG DATA` does"
+            "correct kafka.events, or create it with `stream-learner topics CONFIG`"
         )
     return topics
 

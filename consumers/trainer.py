@@ -8,8 +8,6 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
 
-import numpy as np
-
 from consumers import topics as places
 from consumers.errors import OffsetGone, ServiceError
 from consumers.kafka import open_consumer
@@ -22,7 +20,6 @@ from stream_learner.checkpoints.format import Position
 from stream_learner.checkpoints.redis_store import Fenced
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
-from stream_learner.events.labels import BAD
 from stream_learner.metrics.measures import paired
 from stream_learner.pipeline import Pipeline
 
@@ -39,6 +36,7 @@ class Trainer(Role):
         self._writer = Writer(self.deployment.store(), self.config.service.failover_seconds)
         self._pipeline = Pipeline(self.config)
         self._has_model = False
+        self.metrics.set("trainer_active", False)
         self._topics: dict[str, Topic] = {}
         self._offsets: Offsets = {}
         self._account, self._account_since = Account(self.config), time.monotonic()
@@ -46,9 +44,10 @@ class Trainer(Role):
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         places.prepare_topics(cluster, self.deployment)
-        self.metrics.set("trainer_active", False)
         while not self._writer.acquire():
-            self.log.info("standing by: another trainer is active")
+            if self.waiting_for:
+                self.log.info("standing by: another trainer is active")
+                self.metrics.drop_windows("prequential")
             if not self.proceed() or self.stopping.wait(0.25):
                 return
         stack.callback(self._release)
@@ -109,18 +108,17 @@ class Trainer(Role):
             self._commit(cluster)
 
     def _learn(self, consumer: Consumer) -> None:
-        values = consumer.poll(_BATCH, POLL_SECONDS).column("value")
-        offsets = self._offsets | consumer.positions()
-        if values:
+        polled = consumer.poll(_BATCH, POLL_SECONDS)
+        if values := polled.records.column("value"):
             before = self._pipeline.events_learned
             predictions = self._pipeline.learn(values)
             self._account.add(predictions)
-            learned, bad = self._pipeline.events_learned - before, np.count_nonzero(predictions.targets == BAD)
+            learned, bad = self._pipeline.events_learned - before, predictions.bad_labels
             unlabelled = len(predictions.targets) - learned - bad
             self.metrics.count_events(predictions, self.config, learned=learned, bad_label=bad, unlabelled=unlabelled)
             for model, output in predictions.outputs.items():
                 self.metrics.window(model, "prequential").add(paired(output, predictions.targets))
-        self._offsets = offsets
+        self._offsets = self._offsets | polled.offsets
         if 0 < len(values) < _BATCH // 8:
             self.stopping.wait(_GATHER_SECONDS)
 
@@ -183,5 +181,9 @@ class Trainer(Role):
         )
 
     def _release(self) -> None:
+        self.metrics.set("trainer_active", False)
+        self.metrics.clear(
+            "lag_events", "model_version", "model_age_seconds", "checkpoint_size_bytes", "table_load_ratio"
+        )
         with suppress(Unavailable):
             self._writer.release()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from stream_learner.config import ModelConfig
-from stream_learner.events.labels import BAD
 from stream_learner.predictions import Predictions
 
 _PROBLEMS_SHOWN = 5
@@ -27,7 +26,7 @@ class Account:
             self._first_event.setdefault(problem, self.events + index + 1)
         self.events += len(predictions)
         self.rejected += len(predictions.rejections)
-        self.bad_labels += int(np.count_nonzero(predictions.targets == BAD))
+        self.bad_labels += predictions.bad_labels
         self._missing += predictions.missing
         self._cut += predictions.cut
 

@@ -122,7 +122,7 @@ class ModelConfig(Settings):
     features: Features
     label: Label | None = None
     models: dict[Name, Annotated[SerializeAsAny[LearnerSettings], BeforeValidator(_learner_settings)]] = Field(
-        default={"main": {"kind": "logistic"}},  # type: ignore[dict-item]
+        default={"main": {"kind": "logistic"}},
         validate_default=True,
         min_length=1,
         max_length=limits.MODELS,

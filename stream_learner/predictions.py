@@ -123,6 +123,10 @@ class Predictions:
         return _joined([piece.targets.values for piece in self._pieces])
 
     @property
+    def bad_labels(self) -> int:
+        return int(np.count_nonzero(self.targets == BAD))
+
+    @property
     def missing(self) -> Array:
         """How many accepted events lacked each field of `config.features.fields`."""
         return np.sum([piece.receipt.missing for piece in self._pieces], axis=0)

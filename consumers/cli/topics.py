@@ -1,4 +1,4 @@
-"""publish, tail, dead-letters and replay."""
+"""topics, publish, tail, dead-letters and replay."""
 
 import json
 import math
@@ -28,7 +28,22 @@ from stream_learner.errors import Unavailable
 
 app = typer.Typer()
 _PANEL = "Topics"
+Partitions = Annotated[int | None, typer.Option(min=1, help="For a new events topic. Default: the broker's.")]
 Reason = Annotated[str | None, typer.Option(help="Only those with this reason, such as bad_value.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def topics(config: ConfigPath, partitions: Partitions = None) -> None:
+    """Create those of the pipeline's topics that are absent, the events topic too."""
+    from consumers.kafka.cluster import Cluster
+    from consumers.settings import Deployment
+    from consumers.topics import prepare_topics
+
+    deployment = Deployment.load(config)
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        cluster.create_missing({deployment.events: partitions or -1})
+        prepare_topics(cluster, deployment)
+    say(f"Events are read from {deployment.events}, and predictions written to {deployment.predictions}.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -36,7 +51,7 @@ def publish(
     config: ConfigPath,
     data: DataPath,
     rate: Annotated[float | None, typer.Option(min=0.01, help="Events a second. Default: as fast as possible.")] = None,
-    partitions: Annotated[int | None, typer.Option(min=1, help="For a new topic. Default: the broker's.")] = None,
+    partitions: Partitions = None,
     separator: Separator = None,
     skip_rows: SkipRows = None,
     decimal: Decimal = None,

@@ -42,12 +42,24 @@ class Records(NamedTuple):
         return [f"{topic}/{partition}/{offset}" for topic, partition, offset in places]
 
 
+class Polled(NamedTuple):
+    records: Records
+    offsets: Offsets  # past these records, and past transaction markers; a partition not yet read may be absent
+    membership: Any  # what lets the broker refuse these offsets, once the group has moved on
+
+
+class _Term(NamedTuple):
+    """The time between two rebalance callbacks."""
+
+    partitions: list[Partition]
+    membership: Any = None
+
+
 class Consumer(ABC):
     """Reads committed records only. An offset that Kafka no longer has raises `OffsetGone`."""
 
     def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
-        self._rebalanced = False
-        self._unstarted: list[Partition] = []
+        self._term = self._started_term = _Term([])
 
     @abstractmethod
     def assign(self, offsets: Offsets) -> None:
@@ -57,25 +69,17 @@ class Consumer(ABC):
     def subscribe(self, topics: list[str]) -> None:
         """Share the topics with the group. A partition is read from its committed offset, or from its oldest."""
 
-    def poll(self, most: int, seconds: float) -> Records:
-        """Returns as soon as there is anything."""
-        records = self._fetch(most, seconds)
-        if not self._rebalanced:
-            return records
-        # These may predate the rebalance, and another member may since have handled them.
-        self._rebalanced = False
-        partitions, self._unstarted = self._unstarted, []
-        if partitions:
-            self._start_from_committed(partitions)
-        return records.only([])
-
-    @abstractmethod
-    def positions(self) -> Offsets:
-        """Past all that `poll` has returned, and past transaction markers. A partition not yet read may be absent."""
-
-    @abstractmethod
-    def membership(self) -> Any:
-        """What lets the broker refuse the offsets of a member that has been replaced."""
+    def poll(self, most: int, seconds: float) -> Polled:
+        """Returns as soon as there is anything. Nothing is returned of a poll that a rebalance touched."""
+        records, term = self._fetch(most, seconds), self._term
+        if term is self._started_term:
+            offsets = self._positions()
+            if term is self._term:  # a callback can come on the client's own thread
+                return Polled(records, offsets, term.membership)
+        elif term.partitions:
+            self._start_from_committed(term.partitions)
+            self._started_term = term
+        return Polled(records.only([]), {}, None)
 
     @abstractmethod
     def close(self) -> None: ...
@@ -84,11 +88,14 @@ class Consumer(ABC):
     def _fetch(self, most: int, seconds: float) -> Records: ...
 
     @abstractmethod
+    def _positions(self) -> Offsets: ...
+
+    @abstractmethod
     def _start_from_committed(self, partitions: list[Partition]) -> None: ...
 
-    def _on_rebalance(self, assigned: Iterable[Any] = ()) -> None:
-        self._unstarted = [(partition.topic, partition.partition) for partition in assigned]
-        self._rebalanced = True
+    def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
+        """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""
+        self._term = _Term([(partition.topic, partition.partition) for partition in assigned], membership)
 
 
 class Producer(ABC):

@@ -122,16 +122,16 @@ class PythonConsumer(Consumer):
                 consumer._on_rebalance()
 
             def on_partitions_assigned(self, assigned: Any) -> None:
+                consumer._on_rebalance(assigned, consumer._client.group_metadata())
                 # A listener cannot ask for offsets, so the partitions wait, with a position that is never read.
                 for partition in assigned:
                     consumer._client.pause(partition)
                     consumer._client.seek(partition, 0)
-                consumer._on_rebalance(assigned)
 
         self._client.subscribe(topics, listener=Listener())
 
     def _fetch(self, most: int, seconds: float) -> Records:
-        if self._is_member and self.membership().state != MemberState.STABLE:
+        if self._is_member and self._client.group_metadata().state != MemberState.STABLE:
             seconds = max(seconds, 1)  # a join that completes between two polls is thrown away
         with explained(self._brokers):
             return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, most).values())), _READERS)
@@ -145,18 +145,15 @@ class PythonConsumer(Consumer):
                 self._client.seek(partition, offset)
                 self._client.resume(partition)
 
-    def positions(self) -> Offsets:
+    def _positions(self) -> Offsets:
         with explained(self._brokers):
-            started = self._client.assignment() - self._client.paused()
             found = {
-                tuple(partition): self._client.position(partition, REQUEST_SECONDS * 1000) for partition in started
+                tuple(partition): self._client.position(partition, REQUEST_SECONDS * 1000)
+                for partition in self._client.assignment()
             }
         if None in found.values():
             raise Unavailable(f"cannot use Kafka at {self._brokers}: a partition's position is unknown")
         return found
-
-    def membership(self) -> Any:
-        return self._client.group_metadata()
 
     def close(self) -> None:
         close_quietly(lambda: self._client.close(autocommit=False, timeout_ms=2000))

@@ -108,10 +108,9 @@ class LibrdkafkaConsumer(Consumer):
     def subscribe(self, topics: list[str]) -> None:
         def on_assign(_: Any, assigned: list[TopicPartition]) -> None:
             self.assign({})
-            self._on_rebalance(assigned)
+            self._on_rebalance(assigned, self._client.consumer_group_metadata())
 
         def on_revoke(_: Any, revoked: list[TopicPartition]) -> None:
-            self._starts = {}
             self._on_rebalance()
 
         with _explained(self._brokers):
@@ -136,14 +135,11 @@ class LibrdkafkaConsumer(Consumer):
                 raise KafkaException(error)
         self.assign({(f.topic, f.partition): f.offset if f.offset >= 0 else OFFSET_BEGINNING for f in committed})
 
-    def positions(self) -> Offsets:
+    def _positions(self) -> Offsets:
         with _explained(self._brokers):
             found = self._client.position(_partitions(self._starts))
         offsets = {(f.topic, f.partition): max(f.offset, self._starts[f.topic, f.partition]) for f in found}
         return {partition: offset for partition, offset in offsets.items() if offset >= 0}
-
-    def membership(self) -> Any:
-        return self._client.consumer_group_metadata()
 
     def close(self) -> None:
         with suppress(KafkaException):

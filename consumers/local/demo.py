@@ -72,7 +72,7 @@ def _watch(service: Service, deployment: Deployment, seconds: float, stopping: t
         consumer.assign({(deployment.predictions, 0): 0})
         with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
             while time.monotonic() < end and not stopping.wait(0.25):
-                display.latest.extend(consumer.poll(50_000, 0.05).column("value"))
+                display.latest.extend(consumer.poll(50_000, 0.05).records.column("value"))
                 if console.is_terminal:
                     live.update(display.panel(), refresh=True)
                 elif time.monotonic() > next_line:
@@ -103,7 +103,7 @@ def run(
             say(f"  echo {shlex.quote(first[0].decode(errors='replace'))} | stream-learner publish {path} -")
             say(f"  stream-learner tail {path}")
             stream = thread.submit(_stream, publisher, chain([first], chunks), stopping)
-            stream.add_done_callback(lambda done: done.exception() and stopping.set())
+            stream.add_done_callback(lambda done: stopping.set() if done.exception() else None)
             try:
                 _watch(service, deployment, seconds, stopping)
             finally:

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from stream_learner.cli.terminal import say
 from stream_learner.errors import StreamLearnerError
 
-KAFKA_VERSION = "4.4.0"
+# Not 4.3 or 4.4: they drop the marker that ends a transaction while its partition has no leader.
+KAFKA_VERSION = "4.2.2"
 _JARS = [f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"]
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 

@@ -85,6 +85,14 @@ def redis_server(folder: Path, options: Sequence[str] = ()) -> Server:
     return Server("Redis", command, folder, port)  # type: ignore[arg-type]
 
 
+def answers(brokers: str) -> bool:
+    """Whether Kafka is ready for groups, which it is some time after it listens."""
+    with suppress(Unavailable), closing(Cluster(Kafka(brokers=brokers))) as cluster:
+        cluster.committed("start-up")
+        return True
+    return False
+
+
 class KafkaCluster:
     """KRaft nodes that are each a broker and a controller. `extra` properties go to every node."""
 
@@ -116,6 +124,8 @@ class KafkaCluster:
                 "group.initial.rebalance.delay.ms": 0,
                 "group.min.session.timeout.ms": 1000,
                 "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+                "broker.heartbeat.interval.ms": 500,
+                "broker.session.timeout.ms": 4000,  # a killed broker cannot come back sooner
                 "log.cleaner.dedupe.buffer.size": 8 << 20,
             } | extra
             home = folder / f"node{index}"
@@ -135,13 +145,7 @@ class KafkaCluster:
             node.launch()
         for node in self.nodes:
             node.wait_until(node.listens)
-        self.nodes[0].wait_until(self._coordinates_groups)
-
-    def _coordinates_groups(self) -> bool:
-        with suppress(Unavailable), closing(Cluster(Kafka(brokers=self.brokers))) as cluster:
-            cluster.committed("start-up")
-            return True
-        return False
+        self.nodes[0].wait_until(lambda: answers(self.brokers))
 
     def kill(self) -> None:
         for node in self.nodes:

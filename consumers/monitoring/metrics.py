@@ -77,6 +77,11 @@ class Metrics(Collector):
     def count(self, name: str, amount: float = 1, *labels: str) -> None:
         self.set(name, (self.value(name, self._role, *labels) or 0) + amount, *labels)
 
+    def clear(self, *names: str) -> None:
+        with self._lock:
+            for key in [key for key in self._values if key[0] in names and key[1] == self._role]:
+                del self._values[key]
+
     def count_outcomes(self, **outcomes: int) -> None:
         for outcome, amount in outcomes.items():
             self.count("events", amount, outcome)
@@ -112,6 +117,11 @@ class Metrics(Collector):
             if (model, stage) not in self._windows:
                 self._windows[model, stage] = Window(self._config.task_of(model), self._config.service.window)
             return self._windows[model, stage]
+
+    def drop_windows(self, stage: str) -> None:
+        with self._lock:
+            for model in self._config.models:
+                self._windows.pop((model, stage), None)
 
     def describe(self) -> Iterator[Metric]:
         return iter(())

@@ -107,7 +107,7 @@ def clocks(pipeline: Pipeline) -> Clocks:
 
 def _arrays(pipeline: Pipeline, since: Clocks | None) -> dict[str, Array]:
     """The state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, value in pipeline.state.items():
         if isinstance(value, Table):
             index = np.zeros(0, np.int64) if since is None else value.changed_since(since.get(name, 0))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import redis
@@ -197,9 +198,9 @@ class RedisStore:
                 self._redis.unlink(staged)
             raise Fenced("the stored model is no longer this trainer's, so its commit was refused")
 
-    def _run(self, script: str, keys: list[str], arguments: list[str | int | bytes]) -> int:
+    def _run(self, script: str, keys: list[str], arguments: list[Any]) -> int:
         with self._explained():
-            return self._redis.eval(script, len(keys), *keys, *arguments)  # type: ignore[return-value]
+            return self._redis.eval(script, len(keys), *keys, *arguments)
 
     def _blob(self, token: str) -> str:
         return f"{self._prefix}checkpoint:{token}"

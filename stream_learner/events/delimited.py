@@ -5,6 +5,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream_learner.events.tables import PROBLEM_COLUMN
 from stream_learner.events.values import MISSING_TEXT
 
 _SAMPLE_CHARACTERS = 1 << 17
+_TOP_ROWS = 10
 _BLOCK_BYTES = limits.RECORD_BYTES // 2  # Arrow takes a row that spans two blocks, and no more
 _COMMA_NUMBER = r"^[-+]?[0-9][0-9.,]*,[0-9.]+([eE][-+]?[0-9]+)?$"
 
@@ -42,23 +44,24 @@ class DelimitedFile:
         if not sample.strip():
             raise DataError(f"{name} is empty")
         self.dialect = dialect = sniff(sample, options, name)
-        lines = io.StringIO(sample).readlines()
-        rows = csv.reader(
-            lines[dialect.skip_rows :], delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True
-        )
+        lines = io.StringIO(sample).readlines()[dialect.skip_rows :]
+        rows = csv.reader(lines, delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True)
         try:
-            first_row = next(filter(None, rows), [""])
+            top = [(row, rows.line_num) for row in islice(filter(None, rows), _TOP_ROWS)] or [([""], 0)]
         except csv.Error as error:
-            raise DataError(f"cannot read the header of {name}: {error}") from None
-        self._has_header = dialect.looks_headed or not set(map(_plain_name, first_row)).isdisjoint(
-            map(_plain_name, wanted)
-        )
-        if dialect.skip_rows and options.skip_rows is None and not self._has_header:
-            raise DataError(
-                f"the first {dialect.skip_rows} rows of {name} have another number of cells; give --skip-rows"
-            )
-        self._lines_before_data = dialect.skip_rows + (rows.line_num if self._has_header else 0)
-        self.names = self._column_names(first_row if self._has_header else [""] * len(first_row), wanted)
+            raise DataError(f"cannot read the first rows of {name}: {error}") from None
+        # A spreadsheet pads its title to the table's width, and the sniffer then takes it for the header.
+        known = set(map(_plain_name, wanted))
+        fits = [(len(known.intersection(map(_plain_name, row))), sum(map(bool, row)) > 1) for row, _ in top]
+        best = fits.index(max(fits))
+        header, line = top[best]
+        if fits[best][0] or dialect.looks_headed:
+            self.title_rows, self._lines_before_data = dialect.skip_rows + best, dialect.skip_rows + line
+        elif dialect.skip_rows and options.skip_rows is None:
+            raise DataError(f"the first {dialect.skip_rows} rows of {name} have another length; give --skip-rows")
+        else:
+            header, self.title_rows, self._lines_before_data = [""] * len(header), dialect.skip_rows, dialect.skip_rows
+        self.names = self._column_names(header, wanted)
         self.blank_rows = 0
 
     def _column_names(self, header: list[str], wanted: Collection[str]) -> list[str]:

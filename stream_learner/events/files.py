@@ -72,7 +72,7 @@ class EventFile(ExitStack):
         if not self._delimited:
             return []
         counts = {
-            "above the header": self._delimited.dialect.skip_rows,
+            "above the header": self._delimited.title_rows,
             "with only empty cells": self._delimited.blank_rows,
         }
         return [f"skipped {count:,} row{'s' * (count > 1)} {what}" for what, count in counts.items() if count]

@@ -14,7 +14,7 @@ from stream_learner.events.cells import Cells, pack
 Row = tuple[Any, ...]
 _UNPACKABLE = (OverflowError, UnicodeEncodeError, RecursionError)
 _NESTING = 100
-_TOO_DEEP = "too_deep", "nested too deeply"
+_TOO_DEEP = "nested too deeply"
 
 
 def pack_rows(rows: list[Row], width: int, rejections: dict[int, Rejection]) -> Cells:
@@ -36,7 +36,7 @@ def _packable_row(row: Row, index: int, rejections: dict[int, Rejection]) -> Row
         pack(mended)
         return mended
     except RecursionError:
-        rejections[index] = Rejection(*_TOO_DEEP)
+        rejections[index] = Rejection("too_deep", _TOO_DEEP)
     except UnicodeEncodeError:
         rejections[index] = Rejection("not_utf8", "text holds half of a surrogate pair")
     except (OverflowError, ValueError):
@@ -66,7 +66,7 @@ def parse_object(record: Any) -> Mapping[str, Any]:
         except UnicodeDecodeError:
             raise Unreadable("not_utf8", "not valid UTF-8") from None
         except RecursionError:
-            raise Unreadable(*_TOO_DEEP) from None
+            raise Unreadable("too_deep", _TOO_DEEP) from None
         except ValueError as error:
             raise Unreadable("not_json", f"not valid JSON: {error}") from None
     if not isinstance(record, Mapping):

@@ -10,7 +10,7 @@ MISSING_TEXT = ("", "NA")
 MISSING_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _NUMBER_WORDS: dict[str, float | None] = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING_NUMBER)
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
-_TYPE_NAMES = {str: "text that is not a number", dict: "an object", list: "a list"}
+_TYPE_NAMES: dict[type, str] = {str: "text that is not a number", dict: "an object", list: "a list"}
 
 
 def _refuse(value: Any, expected: str) -> Unreadable:
@@ -26,7 +26,7 @@ def as_number(value: Any) -> float | None:
         if isinstance(value, int | float) or (isinstance(value, str) and "_" not in value):
             return float(value)
     except ValueError:
-        if (word := value.strip().lower()) in _NUMBER_WORDS:  # type: ignore[union-attr]
+        if (word := value.strip().lower()) in _NUMBER_WORDS:
             return _NUMBER_WORDS[word]
     if value is not None:
         raise _refuse(value, "a number")

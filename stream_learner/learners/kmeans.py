@@ -206,12 +206,11 @@ class KMeans(Learner):
     def learn(self, events: Encoded, targets: Targets) -> Array:
         out, point, first = np.empty((len(targets.values), 2)), self._point(), 0
         while first < len(out):
-            until_review = self._next_review() - int(self._state.sample.clock[0])
-            if until_review <= 0:
-                self._review(events.numbers.means[first], events.numbers.deviations[first])
-                continue
+            until_review = max(self._next_review() - int(self._state.sample.clock[0]), 1)
             end = min(first + until_review, len(out))
             _run(self._state, events, first, end, True, self._options, point, out)
+            if end - first == until_review:
+                self._review(events.numbers.means[end - 1], events.numbers.deviations[end - 1])
             first = end
         return out
 

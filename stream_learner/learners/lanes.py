@@ -5,6 +5,7 @@ Lanes take +, -, * and / with lanes, and exist only inside kernels.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_intrinsic: Any = intrinsic
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
 class LanesType(types.Type):  # type: ignore[misc]

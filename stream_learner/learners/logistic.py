@@ -34,6 +34,7 @@ _WEIGHTS, _SQUARES, _NEAR_WEIGHTS, _FAR_WEIGHTS = range(0, 4 * LANES, LANES)  # 
 _HORIZONS = {"next": 0, "near": 1, "far": 2}
 _NEXT, _NEAR, _FAR = _HORIZONS.values()
 _FORGETTING = (1e-4, 4e-4, 0.0)
+_LEAST_WEIGHT = 0.005  # at zero, a blend that trusts no lane would not even rank events
 _FIT_ALL_UNTIL, _FITTED_SHARE = 2000, 0.25  # later, the older horizons are fitted on a sample
 _TICK, _POSITIVES = range(2)
 
@@ -148,12 +149,12 @@ def _run(
         if np.isfinite(label):
             _take_snapshots(state, events, event)
             if tick < _FIT_ALL_UNTIL or uniform(0, tick) < _FITTED_SHARE:
-                # These two stay non-negative. After the concept flips, old lanes are reliably wrong,
+                # These two stay positive. After the concept flips, old lanes are reliably wrong,
                 # and a blend that made use of that would invert the current ones.
                 _margins(state, _NEAR, size, row)
-                blend.fit(state.blends[_NEAR], row.margins, label, _FORGETTING[_NEAR], 0.0)
+                blend.fit(state.blends[_NEAR], row.margins, label, _FORGETTING[_NEAR], _LEAST_WEIGHT)
                 _margins(state, _FAR, _far_row(state, events, event, intercept, bins, far), far)
-                blend.fit(state.blends[_FAR], far.margins, label, _FORGETTING[_FAR], 0.0)
+                blend.fit(state.blends[_FAR], far.margins, label, _FORGETTING[_FAR], _LEAST_WEIGHT)
         _margins(state, _NEXT, size, row)
         if np.isfinite(label):
             chance = blend.fit(state.blends[_NEXT], row.margins, label, _FORGETTING[_NEXT], -np.inf)

@@ -4,7 +4,7 @@
 
 These are scikit-learn's CategoricalNB, MultinomialNB and GaussianNB. A missing value, or a token
 that was never seen, is no evidence. Two rules keep one event from swamping the counts:
-a far-out number waits until the field's scale vouches for it, and an overlong text weighs less.
+a far-out number waits until the field's scale vouches for it, and an overlong or repetitive text weighs less.
 """
 
 import math
@@ -22,6 +22,7 @@ from stream_learner.state import State, Table
 
 _VARIANCE_FLOOR = 1e-3  # of the field's variance, for a class in which it is constant
 _WAITING = 16  # numbers for each field
+_MOST_REPEATS = 20.0  # of one word in one text, unless texts are usually longer than that
 _FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL = 256, 10
 
 _WEIGHT, _MEAN, _SQUARES = range(3)
@@ -46,6 +47,7 @@ class _State(NamedTuple):
     runs: Array  # [runs, (distinct tokens, events, tokens)]
     waiting: Array  # [numbers, _WAITING, (value, class)]
     waiting_count: Array  # [numbers]
+    had_scale: Array  # [numbers]
 
 
 @inline
@@ -129,11 +131,12 @@ def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes:
     for run in range(len(hashed.kinds)):
         at = event * len(hashed.kinds) + run
         tokens, length, stats = range(hashed.starts[at], hashed.starts[at + 1]), 0.0, state.runs[run]
+        usual = stats[_TOKENS] / max(stats[_EVENTS], 1.0)
+        most_repeats = max(_MOST_REPEATS, usual)
         for token in tokens:
-            length += hashed.counts[token]
+            length += min(hashed.counts[token], most_repeats)
         if hashed.kinds[run] == PRODUCT or length == 0:
             continue
-        usual = stats[_TOKENS] / max(stats[_EVENTS], 1.0)
         weight = min(1.0, max(_FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL * usual) / length)
         stats[_EVENTS] += 1
         stats[_TOKENS] += weight * length
@@ -146,7 +149,7 @@ def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes:
                 fading = _fading(table, slot, keep)
                 for index in range(classes):
                     table.rows[slot, index] *= fading
-            table.rows[slot, label] += weight * hashed.counts[token]
+            table.rows[slot, label] += weight * min(hashed.counts[token], most_repeats)
             table.stamps[slot] = table.clock[0]
 
 
@@ -159,12 +162,21 @@ def _add_number(moments: Array, label: int, value: float) -> None:
 
 
 @inline
+def _start_over(moments: Array) -> None:
+    for index in range(moments.shape[1]):
+        moments[_WEIGHT, index] = moments[_MEAN, index] = moments[_SQUARES, index] = 0.0
+
+
+@inline
 def _count_numbers(state: _State, numbers: Scaled, event: int, label: int) -> None:
     for field in range(len(state.moments)):
         value, moments, waiting = numbers.raw[event, field], state.moments[field], state.waiting[field]
         if np.isnan(value):
             continue
         mean, reach = numbers.means[event, field], REACH * numbers.deviations[event, field]
+        if state.had_scale[field] and reach == 0:  # the field's scale changed for good, and its scaling started over
+            _start_over(moments)
+        state.had_scale[field] = reach > 0
         plausible, kept = abs(value - mean) <= reach, 0
         count = min(state.waiting_count[field], _WAITING)
         for index in range(1 if count == _WAITING and not plausible else 0, count):  # the oldest makes room
@@ -230,6 +242,7 @@ class NaiveBayes(Learner):
             np.zeros((runs, 3)),
             np.zeros((numbers, _WAITING, 2)),
             np.zeros(numbers, np.int64),
+            np.zeros(numbers, np.int64),
         )
 
     @property
@@ -259,7 +272,8 @@ class NaiveBayes(Learner):
         new.class_counts[:width], new.class_weights[:width] = old.class_counts, old.class_weights
         new.totals[runs[0], :width], new.runs[runs[0]] = old.totals[runs[1]], old.runs[runs[1]]
         new.moments[numbers[0], :, :width] = old.moments[numbers[1]]
-        new.waiting[numbers[0]], new.waiting_count[numbers[0]] = old.waiting[numbers[1]], old.waiting_count[numbers[1]]
+        for name in ("waiting", "waiting_count", "had_scale"):
+            getattr(new, name)[numbers[0]] = getattr(old, name)[numbers[1]]
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
         out = np.zeros((len(targets.values), max(self._classes, 1)))

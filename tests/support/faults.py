@@ -113,7 +113,7 @@ class Storm:
     def restart_broker(self):
         """The only broker, or one of three, which stays away for long enough that the others take over."""
         nodes = self._servers.kafka.nodes
-        self._restart(self._random.choice(nodes), 1 if len(nodes) == 1 else 12)
+        self._restart(self._random.choice(nodes), 1 if len(nodes) == 1 else 8)
 
     def _restart(self, server, seconds):
         server.kill()
@@ -190,8 +190,13 @@ def audit(rig, events, classes, partitions):
     for topic in (rig.deployment.predictions, rig.deployment.dead_letters):
         # A killed scorer's open transaction hides what follows it until the broker aborts it.
         expected = is_bad if topic == rig.deployment.dead_letters else ~is_bad
-        answers[topic] = wait_for(lambda t=topic, e=expected: len(ids := _ids(rig, t)) >= e.sum() and ids, 120)
-        assert np.array_equal(np.bincount(answers[topic], minlength=events), expected)
+        answers[topic] = wait_for(
+            lambda t=topic, e=expected: len(ids := _ids(rig, t)) >= e.sum() and ids, 30, f"all of {topic}"
+        )
+        surplus = np.bincount(answers[topic], minlength=events) - expected
+        assert not surplus.any(), (
+            f"{topic} lacks {np.flatnonzero(surplus < 0)}, and repeats {np.flatnonzero(surplus > 0)}"
+        )
 
     if partitions == 1:
         undisturbed = Pipeline.from_config(rig.content)

@@ -1,0 +1,76 @@
+"""CPU time to predict and learn an event through the Python API, beside the peers: python -m benchmarks.library [STREAM ...]"""
+
+import sys
+import time
+
+from benchmarks import peers
+from benchmarks.workloads import Workload
+from stream_learner import Pipeline
+
+STREAMS = ["bank", "elec2", "avazu", "sms_spam", "criteo"]
+BATCH = 500
+
+
+def microseconds(make, events):
+    """The best of three passes, each with a new model."""
+    times = []
+    for _ in range(3):
+        learn, start = make(), time.process_time()
+        learn(events)
+        times.append((time.process_time() - start) / len(events) * 1e6)
+    return min(times)
+
+
+def in_batches(config, finish=len):
+    def make():
+        learn = Pipeline.from_config(config).learn
+        return lambda events: [finish(learn(events[first : first + BATCH])) for first in range(0, len(events), BATCH)]
+
+    return make
+
+
+def one_by_one(config):
+    def make():
+        learn_one = Pipeline.from_config(config).learn_one
+        return lambda events: list(map(learn_one, events))
+
+    return make
+
+
+def measure(workload):
+    copies = max(1, 100_000 // len(workload.records))
+    records, default = workload.records * copies, workload.config()
+    peer_times = {
+        peer.__name__: microseconds(lambda p=peer: p(workload), records[:30_000])
+        for peer in (peers.river, peers.vowpal_wabbit)
+    }
+    ours = {
+        "JSON bytes": (in_batches(default), records),
+        "JSON bytes, 10% bad": (in_batches(default), workload.spoiled() * copies),
+        "JSON bytes to JSON lines": (in_batches(default, lambda results: len(results.to_json_lines())), records),
+        "dicts": (in_batches(default), workload.dicts * copies),
+        "pandas": (
+            lambda: Pipeline.from_config(default).learn,
+            workload.frame.iloc[list(range(len(workload.frame))) * copies],
+        ),
+        "learn_one": (one_by_one(default), workload.dicts[:5000]),
+        "kmeans": (in_batches(workload.config("kmeans")), records),
+    }
+    if workload.classes:
+        ours["naive_bayes"] = (in_batches(workload.config("naive_bayes")), records)
+    times = {name: microseconds(*arguments) for name, arguments in ours.items()}
+    fastest = min(peer_times.values())
+    return {name: f"{value:.1f}" for name, value in peer_times.items()} | {
+        name: f"{value:.2f} ({fastest / value:.1f}x)" for name, value in times.items()
+    }
+
+
+def print_table(corner, columns):
+    """`columns` maps each heading to its cells by row."""
+    print(f"| {corner} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for row in dict.fromkeys(row for cells in columns.values() for row in cells):
+        print(f"| {row} | {' | '.join(cells.get(row, '') for cells in columns.values())} |", flush=True)
+
+
+if __name__ == "__main__":
+    print_table("µs an event", {name: measure(Workload(name)) for name in sys.argv[1:] or STREAMS})

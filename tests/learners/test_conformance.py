@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from stream_learner.learners import KINDS, learner_class
+from stream_learner.learners.logistic import Logistic
+from tests.learners import conformance
+from tests.support import streams
+
+SMALL = streams.FEATURES | {"cross": [["site", "query"], ["a", "site"], ["a", "b"]], "bits": 12}
+VARIANTS = {"naive_bayes": [{"half_life": 500}], "kmeans": [{"half_life": 500}], "logistic": [{"bins": False}]}
+CASES = [
+    pytest.param(kind, task, settings, id="-".join([kind, task, *settings]))
+    for kind in KINDS
+    for task in sorted(learner_class(kind).tasks)
+    for settings in [{}, *VARIANTS.get(kind, [])]
+]
+
+
+def maker(kind, task="binary", **settings):
+    label = streams.LABEL if task in ("binary", "clustering") else {"field": "y", "task": task}
+    features = SMALL | {"cross": []} if task == "clustering" else SMALL
+    return lambda: streams.pipeline(kind, features, label, **settings)
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS)
+@pytest.mark.parametrize(("kind", "task", "settings"), CASES)
+def test_learner_keeps_its_promise(kind, task, settings, check):
+    check(maker(kind, task, **settings))
+
+
+def counts_batches(self, events, targets, learn):
+    self.state["blends"][0, 0, 0] += 1
+    return learn(self, events, targets)
+
+
+def peeks(self, events, targets, learn):
+    learn(self, events, targets)
+    return self.predict(events, "next")
+
+
+def hides_state(self, events, targets, learn):
+    self.calls = getattr(self, "calls", 0) + 1
+    return learn(self, events, targets) * (1 - 1e-6 * self.calls)
+
+
+def hoards(self, events, targets, learn):
+    out = learn(self, events, targets)
+    self._state = self._state._replace(blends=np.concatenate([self._state.blends, self._state.blends[:1]]))
+    return out
+
+
+def overflows(self, events, targets, learn):
+    with np.errstate(all="ignore"):
+        return learn(self, events, targets) * np.exp(np.nansum(events.numbers.raw, axis=1, keepdims=True))
+
+
+def invents_labels(self, events, targets, learn):
+    return learn(self, events, targets._replace(values=np.nan_to_num(targets.values)))
+
+
+def never_learns(self, events, targets, learn):
+    return self.predict(events, "next")
+
+
+@pytest.mark.parametrize(
+    ("check", "broken"),
+    [
+        (conformance.batch_boundaries_never_matter, counts_batches),
+        (conformance.an_event_is_predicted_before_it_is_learned, peeks),
+        (conformance.a_base_and_its_deltas_continue_identically, hides_state),
+        (conformance.memory_is_bounded_by_the_configuration, hoards),
+        (conformance.extreme_values_leave_everything_finite, overflows),
+        (conformance.unlabelled_events_teach_only_clustering, invents_labels),
+        (conformance.it_learns, never_learns),
+    ],
+)
+def test_check_catches_a_broken_learner(check, broken, monkeypatch):
+    learn = Logistic.learn
+    monkeypatch.setattr(Logistic, "learn", lambda self, events, targets: broken(self, events, targets, learn))
+    with pytest.raises(AssertionError):
+        check(maker("logistic"))
+
+
+def test_check_catches_a_learner_that_learns_when_it_predicts(monkeypatch):
+    def predict(self, events, horizon):
+        return self._run(events, np.ones(len(events.numbers.z)), 0)
+
+    monkeypatch.setattr(Logistic, "predict", predict)
+    with pytest.raises(AssertionError):
+        conformance.predicting_and_saving_change_nothing(maker("logistic"))
