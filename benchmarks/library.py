@@ -1,4 +1,7 @@
-"""CPU time to predict and learn an event through the Python API, beside the peers: python -m benchmarks.library [STREAM ...]"""
+"""CPU time to predict and learn an event through the Python API, beside the peers.
+
+python -m benchmarks.library [STREAM ...]
+"""
 
 import sys
 import time

@@ -1,4 +1,7 @@
-"""Memory of each role as events with unique ids flow, and while Redis or the broker is down: python -m benchmarks.memory [CLIENT]"""
+"""Memory of each role as events with unique ids flow, and while Redis or the broker is down.
+
+python -m benchmarks.memory [CLIENT]
+"""
 
 import sys
 import tempfile

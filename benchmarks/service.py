@@ -1,5 +1,10 @@
-"""Events a second through real Kafka, beside the bare client doing the same reads and writes: python -m benchmarks.service"""
+"""Events a second through real Kafka, beside the bare client doing the same reads and writes.
 
+python -m benchmarks.service [CLIENT ...]
+"""
+
+import gc
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -14,6 +19,7 @@ from consumers.local.servers import local_servers
 from tests.support.rig import CLIENTS, Rig, wait_for
 
 COPIES = {"librdkafka": 50, "kafka-python": 15}
+OUTCOMES = {"trainer": "learned", "scorer": "predicted", "evaluator": "seen"}
 PREDICTION = (
     b'{"prediction":"no","score":0.1234567890123456,"label":"no","model":"main","version":12,"source":"%s/0/123456"}'
 )
@@ -42,27 +48,24 @@ def role_rates(rig, role, total):
     return rates(samples)
 
 
-OUTCOMES = {"trainer": "learned", "scorer": "predicted", "evaluator": "seen"}
-
-
 def bare_rates(rig, total, answers):
     """The adapter's consume loop; with `answers`, each batch is also answered in a transaction."""
     settings, topic, samples, done = rig.deployment.config.kafka, f"{rig.name}.bare", [], 0
     if answers:
         rig.create_topic(topic)
-    with closing(open_consumer(settings, f"{topic}.{answers}")) as consumer:
-        with closing(open_producer(settings, [1 << 20], topic)) as producer:
-            consumer.subscribe([rig.deployment.events])
-            while done < total:
-                records, offsets, membership = consumer.poll(10_000, 0.1)
-                values = records.column("value")
-                if answers and values:
-                    producer.begin()
-                    producer.send(topic, [PREDICTION % topic.encode()] * len(values), records.column("key"))
-                    producer.commit(offsets, membership)
-                done += len(values)
-                if done > total / 10:
-                    samples.append((done, time.monotonic(), time.process_time()))
+    consumer, producer = open_consumer(settings, f"{topic}.{answers}"), open_producer(settings, [1 << 20], topic)
+    with closing(consumer), closing(producer):
+        consumer.subscribe([rig.deployment.events])
+        while done < total:
+            records, offsets, membership = consumer.poll(10_000, 0.1)
+            values = records.column("value")
+            if answers and values:
+                producer.begin()
+                producer.send(topic, [PREDICTION % topic.encode()] * len(values), records.column("key"))
+                producer.commit(offsets, membership)
+            done += len(values)
+            if done > total / 10:
+                samples.append((done, time.monotonic(), time.process_time()))
     return rates(samples)
 
 
@@ -85,6 +88,10 @@ def measure(addresses, folder, client, workload):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # as in the service
     with local_servers(jvm=["-Xmx1g"]) as servers, tempfile.TemporaryDirectory() as folder:
         bank = Workload("bank")
-        print_table("bank", {client: measure(servers.addresses, Path(folder), client, bank) for client in CLIENTS})
+        print_table(
+            "bank",
+            {client: measure(servers.addresses, Path(folder), client, bank) for client in sys.argv[1:] or CLIENTS},
+        )

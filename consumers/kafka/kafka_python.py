@@ -59,7 +59,11 @@ def explained(brokers: str) -> Iterator[None]:
     except _REFUSALS as error:
         raise ServiceError(f"Kafka at {brokers} refused access; check kafka.sasl and its rights: {error}") from None
     except (errors.KafkaError, OSError) as error:
-        raise Unavailable(f"cannot use Kafka at {brokers}: {error}") from None
+        # The client reports a refused password or certificate as a timeout too.
+        unreached = "no broker let us in; check kafka.brokers, kafka.tls and kafka.sasl"
+        raise Unavailable(
+            f"cannot use Kafka at {brokers}: {unreached if 'bootstrap' in str(error) else error}"
+        ) from None
 
 
 def in_time(call: Callable[[], Result], seconds: float) -> Result:

@@ -114,7 +114,8 @@ def train(
         for warning in (*file.notes, *account.warnings(), *account.label_warnings()):
             say(f"warning: {warning}")
         if not pipeline.events_learned:
-            raise DataError(f"nothing was learned: {file.name} has no usable event" + " with a label" * bool(label))
+            cause = "has no events" if not account.events else "has no usable event" + " with a label" * bool(label)
+            raise DataError(f"nothing was learned: {file.name} {cause}")
         if model_file:
             model_file.write(format.encode(pipeline))
     if as_json or not quiet:

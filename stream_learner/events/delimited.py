@@ -39,7 +39,7 @@ class DelimitedFile:
         self._name, self._opener, self._options = name, opener, options
         with io.TextIOWrapper(opener(), options.codec) as text:
             sample = text.read(_SAMPLE_CHARACTERS) + text.readline(limits.RECORD_BYTES)
-        if "\0" in sample:
+        if sample.count("\0") > len(sample) / 10:  # UTF-16 without a mark is valid UTF-8
             raise UnicodeError
         if not sample.strip():
             raise DataError(f"{name} is empty")

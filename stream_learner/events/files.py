@@ -1,5 +1,6 @@
 """Files of events, read in bounded memory: delimited text, JSON Lines, a JSON array or Parquet; gzipped or not."""
 
+import codecs
 import gzip
 import io
 import shutil
@@ -120,22 +121,21 @@ class EventFile(ExitStack):
                 lines = io.BufferedReader(
                     pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8")
                 )
-            if self._opening == "[" and ".json" in self._path.suffixes:
-                try:
-                    yield list(
-                        map(
-                            bytes,
-                            msgspec.json.decode(lines.read().removeprefix(b"\xef\xbb\xbf"), type=list[msgspec.Raw]),
-                        )
-                    )
-                except (msgspec.DecodeError, RecursionError) as error:
-                    raise DataError(f"{self.name} is not a valid JSON array: {error}") from None
+            if self._opening == "[":
+                yield self._array_items(lines.read())
                 return
             while chunk := lines.readlines(_CHUNK_BYTES):
                 if chunk[0].startswith((b"\xff\xfe", b"\xfe\xff")):
                     raise UnicodeError
                 if records := list(filter(None, map(bytes.strip, chunk))):
                     yield records
+
+    def _array_items(self, text: bytes) -> list[bytes]:
+        """An array is held in memory whole."""
+        try:
+            return list(map(bytes, msgspec.json.decode(text.removeprefix(codecs.BOM_UTF8), type=list[msgspec.Raw])))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DataError(f"{self.name} begins like a JSON array, but is not one: {error}") from None
 
     def _open(self) -> Any:
         self._raw = raw = self.enter_context(self._path.open("rb"))

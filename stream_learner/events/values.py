@@ -24,7 +24,7 @@ def as_number(value: Any) -> float | None:
     """
     try:
         if isinstance(value, int | float) or (isinstance(value, str) and "_" not in value):
-            return float(value)
+            return float(value.replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else value)
     except ValueError:
         if (word := value.strip().lower()) in _NUMBER_WORDS:
             return _NUMBER_WORDS[word]

@@ -21,17 +21,18 @@ from stream_learner.features.scaling import REACH, clamp
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import lloyd
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings
+from stream_learner.learners.lloyd import SAME_PLACE
 from stream_learner.state import State, Table
 
 _PULL = 10.0  # an event pulls a centre from at most this many deviations off the mean
 _CLEARLY_BETTER = 0.985
-_RESTARTS = 4
+_RESTARTS, _MANY_CENTRES = 4, 32  # with more centres than that, one restart costs enough
 _SAMPLES_BETWEEN_REVIEWS = 64  # at most
 _ABSENT = 1e300  # a missing number in the sample; state must be finite
 
 
 class KMeansSettings(LearnerSettings):
-    k: int = Field(default=8, ge=1, le=1024)
+    k: int = Field(default=8, ge=1, le=256)
     batch_size: int = Field(default=64, ge=1, le=100_000)
     half_life: float | None = Field(default=None, ge=1)  # in events
     token_columns: int = Field(default=512, ge=1, le=16_384)
@@ -107,7 +108,7 @@ def _nearest(state: _State, events: Encoded, event: int, point: _Point, filled: 
         if state.weights[centre] > 0 and distances[centre] < least:
             best, least = centre, distances[centre]
     least += own_norm
-    return best, least if best >= 0 and least > 1e-9 else 0.0
+    return best, least if best >= 0 and least > SAME_PLACE else 0.0
 
 
 @inline
@@ -178,6 +179,14 @@ def _run(
             point.folded[column] = 0.0
 
 
+def _in_deviations(rows: Array, means: Array, deviations: Array) -> Array:
+    rows = rows.copy()
+    numbers = rows[:, : len(means)]
+    usable = (numbers != _ABSENT) & (deviations > 0)
+    numbers[:] = np.divide(numbers - means, deviations, out=np.zeros(numbers.shape), where=usable).clip(-_PULL, _PULL)
+    return rows
+
+
 class KMeans(Learner):
     Settings = KMeansSettings
     tasks = frozenset({"clustering"})
@@ -231,30 +240,22 @@ class KMeans(Learner):
     def _review(self, means: Array, deviations: Array) -> None:
         state, k, numbers = self._state, self._settings.k, len(means)
         seen = state.reviewed_at[0] = int(state.sample.clock[0])
-        rows = state.sample.rows[: max(seen, 1)]
-        used = np.flatnonzero(np.r_[deviations > 0, rows[:, numbers:].any(axis=0)])
-        origin = np.pad(means, (0, rows.shape[1] - numbers))[used]
-        unit = np.pad(deviations, (0, rows.shape[1] - numbers), constant_values=1)[used]
-
-        def scaled(points: Array) -> Array:
-            points = np.where(points[:, used] == _ABSENT, origin, points[:, used])
-            return np.clip((points - origin) / unit, -_PULL, _PULL).astype(np.float32)
-
-        live = np.flatnonzero(state.weights)
-        columns, current = np.ascontiguousarray(scaled(rows).T), scaled(state.centres.T[live])
+        rows, live = state.sample.rows[: max(seen, 1)], np.flatnonzero(state.weights)
         if not len(live):
             return
-        tuned = lloyd.refine(columns, current)
-        starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * _RESTARTS]
+        points = lloyd.Points.of(_in_deviations(rows, means, deviations))
+        current = _in_deviations(state.centres.T[live], means, deviations)
+        tuned = lloyd.refine(points, current)
+        starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * (_RESTARTS if k <= _MANY_CENTRES else 1)]
         seed = (self._settings.seed << 30) + seen * len(starts)
-        fits = [lloyd.refine(columns, lloyd.grow(columns, start, k, seed + turn)) for turn, start in enumerate(starts)]
+        fits = [lloyd.refine(points, lloyd.grow(points, start, k, seed + turn)) for turn, start in enumerate(starts)]
         best = min(fits, key=lambda fit: fit.cost)
         sample_is_all = seen <= len(rows)
         if not (sample_is_all or best.cost < _CLEARLY_BETTER * tuned.cost or best.sizes.all() > tuned.sizes.all()):
             return
         places = np.r_[live, np.flatnonzero(state.weights == 0)][lloyd.match(best.centres, current, k)]
-        state.centres[:, places] = np.pad(means, (0, rows.shape[1] - numbers))[:, None]
-        state.centres[np.ix_(used, places)] = (best.centres * unit + origin).T
+        best.centres[:, :numbers] = best.centres[:, :numbers] * deviations + means
+        state.centres[:, places] = best.centres.T
         state.weights[places] = np.maximum(best.sizes, 1) * min(seen, self._options.memory) / len(rows)
         state.sums[:], state.batch_sizes[:] = 0, 0
         _end_mini_batch(state, numbers, 1.0)

@@ -4,14 +4,37 @@ No BLAS is used, because its sums can depend on the number of threads.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stream_learner.features.hashing import uniform
 from stream_learner.jit import Array, kernel
 
+SAME_PLACE = 1e-9  # a squared distance below this is rounding
 _STEPS = 20
+_SETTLED = 0.999
+
+
+class Points(NamedTuple):
+    """Sparse rows, because folded tokens are nearly all zero."""
+
+    starts: Array
+    columns: Array
+    values: Array
+    width: int
+
+    @classmethod
+    def of(cls, dense: Array) -> Self:
+        rows, columns = np.divmod(np.flatnonzero(dense != 0), dense.shape[1] or 1)
+        starts = np.searchsorted(rows, np.arange(len(dense) + 1))
+        return cls(starts, columns.astype(np.uint32), dense[rows, columns], dense.shape[1])
+
+    def dense(self, rows: Array) -> Array:
+        out = np.zeros((len(rows), self.width))
+        for row, start, end in zip(out, self.starts[rows], self.starts[rows + 1], strict=True):
+            row[self.columns[start:end]] = self.values[start:end]
+        return out
 
 
 class Fit(NamedTuple):
@@ -21,25 +44,28 @@ class Fit(NamedTuple):
 
 
 @kernel
-def _distances(columns: Array, centres: Array, out: Array) -> None:
+def _distances(points: Points, centres: Array, norms: Array, out: Array) -> None:
     for centre in range(len(centres)):
-        for column in range(len(columns)):
-            for point in range(columns.shape[1]):
-                out[centre, point] += (columns[column, point] - centres[centre, column]) ** 2
+        coordinates = centres[centre]
+        for point in range(out.shape[1]):
+            total = norms[centre]
+            for at in range(np.uint64(points.starts[point]), np.uint64(points.starts[point + 1])):
+                total += points.values[at] * (points.values[at] - 2 * coordinates[points.columns[at]])
+            out[centre, point] = total if total > SAME_PLACE else 0.0
 
 
-def squared_distances(columns: Array, centres: Array) -> Array:
-    """[centres, points], for points that are given as [columns, points]."""
-    out = np.zeros((len(centres), columns.shape[1]), np.float32)
-    _distances(columns, np.ascontiguousarray(centres, np.float32), out)
+def squared_distances(points: Points, centres: Array) -> Array:
+    """[centres, points]"""
+    out = np.empty((len(centres), len(points.starts) - 1))
+    _distances(points, np.ascontiguousarray(centres), np.square(centres).sum(axis=1), out)
     return out
 
 
 @kernel
-def _add_up(columns: Array, owners: Array, sums: Array) -> None:
-    for column in range(len(columns)):
-        for point in range(columns.shape[1]):
-            sums[owners[point], column] += columns[column, point]
+def _add_up(points: Points, owners: Array, sums: Array) -> None:
+    for point in range(len(owners)):
+        for at in range(points.starts[point], points.starts[point + 1]):
+            sums[owners[point], points.columns[at]] += points.values[at]
 
 
 @kernel
@@ -48,39 +74,39 @@ def _draw(seed: int, out: Array) -> None:
         out[index] = uniform(seed, index)
 
 
-def grow(columns: Array, centres: Array, k: int, seed: int) -> Array:
+def grow(points: Points, centres: Array, k: int, seed: int) -> Array:
     """Add centres by k-means++ until there are `k`, or until every point has its own."""
     draws = np.empty((k, 2 + int(math.log(k))))
     _draw(seed, draws.reshape(-1))
     if not len(centres):
-        centres = columns.T[[int(draws[0, 0] * columns.shape[1])]]
-    nearest = squared_distances(columns, centres).min(axis=0)
+        centres = points.dense((draws[0, :1] * (len(points.starts) - 1)).astype(np.int64))
+    nearest = squared_distances(points, centres).min(axis=0)
     while len(centres) < k and nearest.any():
-        odds = np.cumsum(nearest, dtype=np.float64)
-        candidates = columns.T[np.searchsorted(odds, draws[len(centres)] * odds[-1], side="right")]
-        outcomes = np.minimum(nearest, squared_distances(columns, candidates))
-        best = outcomes.sum(axis=1, dtype=np.float64).argmin()
+        odds = np.cumsum(nearest)
+        candidates = points.dense(np.searchsorted(odds[:-1], draws[len(centres)] * odds[-1], side="right"))
+        outcomes = np.minimum(nearest, squared_distances(points, candidates))
+        best = outcomes.sum(axis=1).argmin()
         centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
     return centres
 
 
-def refine(columns: Array, centres: Array) -> Fit:
-    centres, owners = centres.astype(np.float64), np.zeros(0, np.int64)
+def refine(points: Points, centres: Array) -> Fit:
+    centres, cost = centres.copy(), math.inf
     for _ in range(_STEPS):
-        distances = squared_distances(columns, centres)
-        previous, owners = owners, distances.argmin(axis=0)
-        sizes, sums = np.bincount(owners, minlength=len(centres)), np.zeros_like(centres)
-        if np.array_equal(previous, owners):
-            break
-        _add_up(columns, owners, sums)
+        distances = squared_distances(points, centres)
+        owners, previous, cost = distances.argmin(axis=0), cost, float(distances.min(axis=0).sum())
+        sizes, sums = np.bincount(owners, minlength=len(centres)), np.zeros(centres.shape)
+        _add_up(points, owners, sums)
         centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
-    return Fit(centres, sizes, float(distances.min(axis=0).sum(dtype=np.float64)))
+        if cost >= _SETTLED * previous:
+            break
+    return Fit(centres, sizes, cost)
 
 
 def match(new: Array, old: Array, k: int) -> Array:
     """A distinct place below `k` for each new centre: that of an old one near it, closest pairs first."""
-    distances = np.full((len(new), k), np.finfo(np.float32).max)
-    distances[:, : len(old)] = squared_distances(np.ascontiguousarray(old.T, np.float32), new)
+    distances = np.full((len(new), k), 1e300)
+    distances[:, : len(old)] = squared_distances(Points.of(old), new)
     places = np.zeros(len(new), np.int64)
     for _ in new:
         centre, place = np.unravel_index(distances.argmin(), distances.shape)

@@ -35,7 +35,7 @@ def number(value):
         word = value.strip().lower()
         if word in ("", "na", "n/a", "#n/a", "null", "none", "?"):
             return None
-        value = {"true": 1, "false": 0}.get(word, "refused" if "_" in word else value)
+        value = {"true": 1, "false": 0}.get(word, "refused" if "_" in word else value.replace("\N{MINUS SIGN}", "-"))
     try:
         value = math.nan if value is None else float(str(value) if type(value) is int else value)
     except (TypeError, ValueError):
