@@ -1,42 +1,49 @@
-"""The evaluator: judges predictions as they were served, by the labels that they carry.
+"""The evaluator: judges predictions as they were served, by their own labels or those of the label topic.
 
 AUC cannot be averaged over partitions, so every evaluator reads them all. Its group's offsets mark
 where the window begins, not how far it has read, so that a restart fills the same window again.
 """
 
+import math
 from collections import deque
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack
+from itertools import compress
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from consumers import topics as places
 from consumers.errors import OffsetGone
-from consumers.kafka import open_consumer
+from consumers.joining import open_feed
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
-from consumers.role import POLL_SECONDS, Every, Role
+from consumers.role import Every, Role
 from stream_learner.errors import Unavailable
 from stream_learner.events.labels import Labels
+from stream_learner.join.stamps import Stamper
 from stream_learner.metrics.measures import paired
 from stream_learner.predictions import Output, Record
 
-_BATCH = 10_000
-_GATHER_SECONDS = 0.1
 _decode = msgspec.json.Decoder(Record).decode
 
 
-def decode_records(values: list[bytes | None]) -> list[Record]:
-    """The values that are predictions. Anyone can write to a topic."""
-    records: list[Record] = []
-    remaining = filter(None, values)
+def decode_records(values: list[bytes | None]) -> list[Record | None]:
+    """None for a value that is no prediction. Anyone can write to a topic."""
+    records: list[Record | None] = []
+    remaining: Any = iter(values)
     while True:
         try:
             records.extend(map(_decode, remaining))
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            continue
-        return records
+        except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):
+            records.append(None)
+        else:
+            return records
+
+
+class _Place(NamedTuple):
+    offsets: Offsets
+    label_floor: float | None
 
 
 class Evaluator(Role):
@@ -44,62 +51,66 @@ class Evaluator(Role):
 
     def prepare(self) -> None:
         self._labels = Labels(self.config.label)
-        self._offsets: Offsets = {}
-        self._topic_id = ""
-        self._marks: deque[tuple[int, Offsets]] = deque()  # events judged so far, and the offsets then
+        self._place: _Place | None = None
+        self._topic_ids: list[str] = []
+        self._marks: deque[tuple[int, _Place]] = deque()  # events judged so far, and the place then
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         places.prepare_topics(cluster, self.deployment)
-        group = self.deployment.named("evaluator")
-        self._offsets = self._readable(cluster, self._offsets or cluster.committed(group)[0])
-        consumer = stack.enter_context(closing(open_consumer(self.config.kafka, group)))
-        consumer.assign(self._offsets)
+        offsets, floor = self._place or self._window_start(cluster)
+        stamper = Stamper("id", "time", may_be_seconds=False)
+        feed = open_feed(self, cluster, stack, self._readable(cluster, offsets), floor, stamper)
         survey_due = Every(1)
         while self.proceed():
             try:
-                polled = consumer.poll(_BATCH, POLL_SECONDS)
+                self._judge(*feed.poll())
             except OffsetGone:
-                self._offsets = {}
-                raise Unavailable("predictions were deleted before they were judged") from None
-            self._offsets = self._offsets | polled.offsets
-            self._judge(values := polled.records.column("value"))
+                raise Unavailable("records were deleted before they were judged") from None
+            self._place = _Place(feed.offsets, feed.label_floor)
             if survey_due():
-                if (offsets := self._readable(cluster, self._offsets)) != self._offsets:
-                    self._offsets = offsets
-                    consumer.assign(offsets)
-                self._mark_window(cluster, group)
-                self.metrics.set("lag_events", cluster.lag(self._offsets))
-            if 0 < len(values) < _BATCH // 10:
-                self.stopping.wait(_GATHER_SECONDS)
+                feed.add_partitions(cluster, self._readable(cluster, feed.offsets) | feed.offsets)
+                feed.survey(cluster)
+                self._mark_window(cluster, self._place)
+
+    def _window_start(self, cluster: Cluster) -> _Place:
+        offsets, notes = cluster.committed(self.deployment.named(self.name))
+        return _Place(offsets, max((int(note) for note in notes if note and note.isdecimal()), default=None))
 
     def _readable(self, cluster: Cluster, offsets: Offsets) -> Offsets:
-        """An offset for each partition, moved up to the oldest record where that has passed it."""
-        topic = cluster.topics([self.deployment.predictions]).get(self.deployment.predictions)
-        if topic is None:
-            raise Unavailable(f"the topic {self.deployment.predictions!r} is gone")
-        if self._topic_id not in ("", topic.id):
-            offsets = {}
+        """An offset for each partition, moved to the nearest that Kafka still has."""
+        topics = cluster.topics([self.deployment.predictions, *self.deployment.label_topics])
+        known, self._topic_ids = self._topic_ids, sorted(topic.id for topic in topics.values())
+        if known not in ([], self._topic_ids):
+            self._place = None
             self._marks.clear()
-        self._topic_id = topic.id
-        return {place: max(oldest, offsets.get(place, 0)) for place, oldest in cluster.oldest(topic.partitions).items()}
+            raise Unavailable("a topic was deleted or created again")
+        oldest = cluster.oldest(partition for topic in topics.values() for partition in topic.partitions)
+        return {
+            place: min(max(oldest[place], offsets.get(place, 0)), end) for place, end in cluster.ends(oldest).items()
+        }
 
-    def _mark_window(self, cluster: Cluster, group: str) -> None:
+    def _mark_window(self, cluster: Cluster, place: _Place) -> None:
         size = self.config.service.window
         judged = min(self.metrics.window(model, "served").added for model in self.config.models)
         if not self._marks or judged >= self._marks[-1][0] + size / 20:
-            self._marks.append((judged, self._offsets))
+            self._marks.append((judged, place))
         start = None
         while self._marks[0][0] <= judged - size:
             start = self._marks.popleft()[1]
         if start:
-            cluster.commit(group, start)
+            note = "" if start.label_floor is None else str(math.ceil(start.label_floor))
+            cluster.commit(self.deployment.named(self.name), start.offsets, note)
 
-    def _judge(self, values: list[bytes | None]) -> None:
+    def _judge(self, values: list[bytes | None], labels: list[Any] | None) -> None:
         if not values:
             return
-        records = decode_records(values)
-        honest = [record for record in records if record.version and not record.seen]
-        labels = [None if record.label is msgspec.UNSET else record.label for record in honest]
+        decoded = decode_records(values)
+        is_honest = [bool(record and record.version and not record.seen) for record in decoded]
+        records, honest = list(filter(None, decoded)), list(filter(None, compress(decoded, is_honest)))
+        if labels is None:
+            labels = [None if record.label is msgspec.UNSET else record.label for record in honest]
+        else:
+            labels = list(compress(labels, is_honest))
         targets = self._labels.read(labels, add_classes=True).values
         untrained = sum(not record.version for record in records)
         counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
@@ -110,7 +121,7 @@ class Evaluator(Role):
             seen=len(records) - len(honest) - untrained,
             unreadable=len(values) - len(records),
         )
-        self.metrics.note_left_out(np.array([bool(record.seen) or not record.version for record in records]))
+        self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, decoded)), np.bool_))
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
             output = self._output(self.config.task_of(model), answers)

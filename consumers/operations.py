@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from consumers import topics as places
 from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import Offsets
+from consumers.kafka.interface import Offsets, Partition
 from consumers.role import require_same_model
 from consumers.settings import Deployment
 from stream_learner.checkpoints import migration
@@ -16,9 +16,9 @@ from stream_learner.checkpoints.format import Position
 from stream_learner.checkpoints.redis_store import Loaded
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
+from stream_learner.join.stamps import milliseconds
 from stream_learner.pipeline import Pipeline
 
-Start: TypeAlias = Literal["earliest", "latest", "current", "model"]
 _LEASE_SECONDS = 120
 
 
@@ -33,12 +33,13 @@ def status(deployment: Deployment) -> dict[str, Any]:
         topics = places.input_topics(cluster, deployment)
         mirrored, _ = places.witnessed(cluster, deployment)
         head = store.head()
-        position, warnings = (head.position, head.warnings) if head else (Position(), [])
+        position, warnings = head.position if head else Position(), store.warnings()
         if mirrored and not head:
             warnings.append("Redis has lost this pipeline's model; use `stream-learner push` or `reset`")
         for name in places.replaced_topics(position, topics):
             warnings.append(f"the topic {name!r} is not the one that was learned from; use `stream-learner resume`")
         learned, scored = places.valid_offsets(position, topics), cluster.committed(deployment.named("scorer"))[0]
+        topics = {name: topic for name, topic in topics.items() if name in deployment.inputs}
         return {
             "name": deployment.config.name,
             "version": head.version if head else 0,
@@ -61,21 +62,35 @@ class Takeover:
         writer.acquire(force=True)
         writer.witness(version)
 
-    def replace(self, pipeline: Pipeline, start: Start, own: Position | None = None) -> int:
+    def replace(self, pipeline: Pipeline, start: str, own: Position | None = None) -> int:
         """Commit a model, and return its version. `own` is where it stood when it was pulled."""
         require_same_model(pipeline.config, self._deployment.config)
-        head, offsets = self._writer.head, {}
-        if start == "latest":
-            offsets = self._cluster.ends(places.with_unread_partitions(self._cluster, {}, self._topics))
-        elif start == "current":
-            offsets = places.valid_offsets(head.position, self._topics) if head else self._mirrored
-        elif start == "model":
+        pipeline.retune(self._deployment.config)
+        if start == "model":
             if not own or not own.offsets or places.replaced_topics(own, self._topics):
-                raise ServiceError(
-                    "this model was not pulled from these topics; give --from earliest, latest or current"
-                )
-            offsets = places.offsets_of(own)
-        return self._commit(pipeline, offsets)
+                raise ServiceError("this model was not pulled from these topics; give another --from")
+            return self._commit(pipeline, places.offsets_of(own), own.label_floor)
+        # Labels are then read from the oldest, and those that no event needs are passed over.
+        events = self._cluster.partitions(self._deployment.inputs)
+        return self._commit(
+            pipeline, {place: at for place, at in self._start(start, events).items() if place in events}
+        )
+
+    def _start(self, start: str, partitions: list[Partition]) -> Offsets:
+        if start == "earliest":
+            return {}
+        if start == "latest":
+            return self._cluster.ends(partitions)
+        if start == "current":
+            return (
+                places.valid_offsets(self._writer.head.position, self._topics) if self._writer.head else self._mirrored
+            )
+        (when,) = milliseconds([start])
+        if not 0 <= when < 1e14:
+            raise ServiceError(
+                f"--from takes earliest, latest, current, model, or a time such as 2031-05-01T12:00Z, not {start!r}"
+            )
+        return self._cluster.since(partitions, int(when))
 
     def migrate(self) -> tuple[list[str], list[str]]:
         """Returns what changed, and the models that start afresh."""
@@ -96,7 +111,7 @@ class Takeover:
         scored, unscored = self._within_reach(committed)
         if scored != committed:
             self._cluster.commit(group, scored)
-        self._commit(loaded.pipeline, learned)
+        self._commit(loaded.pipeline, learned, loaded.header.position.label_floor)
         return {"trainer": skipped, "scorer": unscored}
 
     def _within_reach(self, offsets: Offsets) -> tuple[Offsets, int]:
@@ -104,8 +119,9 @@ class Takeover:
         moved = {place: min(max(offset, oldest[place]), ends[place]) for place, offset in offsets.items()}
         return moved, sum(max(moved[place] - offset, 0) for place, offset in offsets.items())
 
-    def _commit(self, pipeline: Pipeline, offsets: Offsets) -> int:
-        position = places.position_at(places.with_unread_partitions(self._cluster, offsets, self._topics), self._topics)
+    def _commit(self, pipeline: Pipeline, offsets: Offsets, label_floor: float | None = None) -> int:
+        offsets = places.with_unread_partitions(self._cluster, offsets, self._topics)
+        position = places.position_at(offsets, self._topics, label_floor)
         version = self._writer.commit(pipeline, position).version
         places.mirror(self._cluster, self._deployment, position, version)
         return version

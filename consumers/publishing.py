@@ -12,6 +12,7 @@ from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD
 from consumers.settings import Deployment
+from consumers.topics import create_inputs
 from stream_learner.config import ModelConfig
 from stream_learner.errors import DataError
 from stream_learner.events.batch import Unreadable
@@ -44,11 +45,12 @@ def file_events(file: EventFile, config: ModelConfig) -> Iterator[Events]:
 
 
 class Publisher(ExitStack):
-    """Sends records to the events topic, keyed by their id. It creates the topic where that is absent."""
+    """Sends records to the events or the label topic, keyed by their id. It creates them where they are absent."""
 
-    def __init__(self, deployment: Deployment, partitions: int = -1, rate: float = math.inf) -> None:
+    def __init__(self, deployment: Deployment, topic: str, partitions: int = -1, rate: float = math.inf) -> None:
         super().__init__()
         self._deployment, self._partitions, self._rate = deployment, partitions, rate
+        self._topic = topic
         struct = msgspec.defstruct("Keyed", [("id", Any, None)], rename={"id": deployment.config.id})
         self._decode: Any = msgspec.json.Decoder(struct).decode
         self.sent = 0
@@ -56,8 +58,8 @@ class Publisher(ExitStack):
     def __enter__(self) -> Self:
         deployment = self._deployment
         with closing(Cluster(deployment.config.kafka)) as cluster:
-            cluster.create_missing({deployment.events: self._partitions})
-            self._record_bytes = cluster.record_bytes(deployment.events)
+            create_inputs(cluster, deployment, self._partitions)
+            self._record_bytes = cluster.record_bytes(self._topic)
         self._producer = self.enter_context(closing(open_producer(deployment.config.kafka, [self._record_bytes])))
         self._started: float | None = None
         return self
@@ -76,7 +78,7 @@ class Publisher(ExitStack):
         for first in range(0, len(values), step):
             time.sleep(max(self._started + self.sent / self._rate - time.monotonic(), 0))
             part = values[first : first + step]
-            self._producer.send(self._deployment.events, part, list(map(self._key, part)))
+            self._producer.send(self._topic, part, list(map(self._key, part)))
             self._producer.flush()
             self.sent += len(part)
             yield self.sent

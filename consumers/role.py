@@ -14,6 +14,8 @@ from consumers.settings import Deployment
 from stream_learner.checkpoints.migration import differences
 from stream_learner.config import ModelConfig
 from stream_learner.errors import Unavailable
+from stream_learner.join.stamps import Stamper
+from stream_learner.join.table import LabelTable
 from stream_learner.pipeline import Pipeline
 
 POLL_SECONDS = 0.1
@@ -44,6 +46,10 @@ def require_same_model(stored: ModelConfig, configured: ModelConfig) -> None:
 
 def compile_kernels(config: ModelConfig) -> None:
     """Before a lease is taken or a group is joined, because the first time takes longer than their timeouts."""
+    if config.label and config.label.topic:
+        stamps, table = Stamper("id", None, "label").stamp([{"id": 1, "label": 1}]), LabelTable(config.label)
+        table.add(stamps)
+        table.join(stamps.keys, stamps.times, clock=0.0)
     pipeline = Pipeline(config)
     pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
 

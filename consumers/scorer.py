@@ -19,8 +19,10 @@ from consumers.kafka.cluster import Cluster, Topic
 from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
 from consumers.role import POLL_SECONDS, Every, Role, require_same_model
 from stream_learner.checkpoints.follower import Follower
+from stream_learner.checkpoints.migration import differences
 from stream_learner.errors import Unavailable
 from stream_learner.jit import Array
+from stream_learner.join.stamps import Stamper
 from stream_learner.pipeline import Pipeline, Predictions
 
 _BATCH = 10_000
@@ -32,9 +34,11 @@ class Scorer(Role):
     name = "scorer"
 
     _follower: Follower | None = None  # outlives connections, so that scoring goes on without Redis
+    _tuned: Pipeline | None = None  # the last model that was given this configuration's threshold and prior
 
     def prepare(self) -> None:
         super().prepare()
+        self._stamper = Stamper(self.config.id, self.config.time_field)
         self._transaction = self.deployment.named(f"scorer.{uuid.uuid4().hex}")
 
     def run(self) -> None:
@@ -98,6 +102,10 @@ class Scorer(Role):
             is_ahead = any(offset < learned.get(partition, 0) for partition, offset in done.items())
             if not (follower.header and is_ahead) or time.monotonic() > update.fetched_at + _CATCH_UP_SECONDS:
                 follower.adopt()
+        if follower.pipeline is not self._tuned:
+            self._tuned = follower.pipeline
+            if not differences(follower.pipeline.config, self.config):  # it differs after `migrate`
+                follower.pipeline.retune(self.config)
 
     def _answer(self, records: Records, producer: Producer, follower: Follower) -> Predictions:
         deployment, pipeline, header = self.deployment, follower.pipeline, follower.header
@@ -114,9 +122,20 @@ class Scorer(Role):
                 source = letters.only([0]).sources()[0]
                 self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
             records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
-        values = list(map(_encode, predictions.records(header.version if header else 0, records.sources(), ahead < 0)))
+        version, times = header.version if header else 0, self._event_times(records)
+        values = list(map(_encode, predictions.records(version, records.sources(), ahead < 0, times)))
         producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
         return predictions
+
+    def _event_times(self, records: Records) -> Array | None:
+        """For the evaluator's join. The timestamp of a replayed dead letter is not that of its event."""
+        if not self.deployment.label_topics:
+            return None
+        if self._stamper.has_time:
+            return self._stamper.stamp(records.column("value")).times.clip(-1e18, 1e18)
+        return np.where(
+            [topic == self.deployment.retries for topic in records.column("topic")], np.nan, records.timestamps()
+        )
 
     def _fitting_keys(self, keys: list[bytes | None], values: list[bytes]) -> list[bytes | None]:
         """A key so long that its prediction would be refused is left out."""
@@ -127,7 +146,7 @@ class Scorer(Role):
 
     def _count(self, records: Records, predictions: Predictions, follower: Follower) -> None:
         self.metrics.count_events(predictions, follower.pipeline.config, predicted=len(predictions.targets))
-        self.metrics.observe_latency(time.time() - np.array(records.column("timestamp")) / 1000)
+        self.metrics.observe("latency_seconds", time.time() - records.timestamps() / 1000)
 
     def _survey(self, cluster: Cluster, done: Offsets, follower: Follower) -> None:
         self.metrics.set_model(follower.header.version if follower.header else 0, follower.committed_at)

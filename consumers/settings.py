@@ -39,8 +39,11 @@ class Deployment:
                 "cannot read a STREAM_LEARNER_ variable; they look like STREAM_LEARNER_KAFKA__BROKERS"
             ) from None
         deployment = cls(validate(Config, _overlaid(read_yaml(path), overlay), str(path)))
-        if len({*deployment.inputs, deployment.predictions, deployment.dead_letters}) < 4:
-            raise ConfigError(f"{path}: the topics for events, predictions, retries and dead letters must all differ")
+        topics = [*deployment.inputs, *deployment.label_topics, deployment.predictions, deployment.dead_letters]
+        if len(set(topics)) < len(topics):
+            raise ConfigError(
+                f"{path}: the topics for events, labels, predictions, retries and dead letters must differ"
+            )
         return deployment
 
     @property
@@ -62,6 +65,22 @@ class Deployment:
     @property
     def inputs(self) -> list[str]:
         return [self.events, self.retries]
+
+    @property
+    def label_topics(self) -> list[str]:
+        """The label topic, or nothing."""
+        return [self.config.label.topic] if self.config.label and self.config.label.topic else []
+
+    @property
+    def least_retention_seconds(self) -> float:
+        """Events, labels and predictions wait in Kafka until a label can no longer come."""
+        label = self.config.label
+        return 1.25 * (label.wait or 0) + label.early + label.grace + 600 if label and label.topic else 0
+
+    @property
+    def new_topic_retention_seconds(self) -> float | None:
+        """None leaves it to the broker."""
+        return max(2 * self.least_retention_seconds, 7 * 86_400) if self.label_topics else None
 
     def named(self, suffix: str) -> str:
         """The name of one of this pipeline's topics, groups or transactions."""

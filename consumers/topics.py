@@ -8,19 +8,35 @@ from stream_learner.checkpoints.format import Position
 
 
 def input_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
-    topics = cluster.topics(deployment.inputs)
-    if deployment.events not in topics:
-        raise ServiceError(
-            f"the events topic {deployment.events!r} does not exist at {deployment.config.kafka.brokers}; "
-            "correct kafka.events, or create it with `stream-learner topics CONFIG`"
-        )
+    """The topics of events, of retries, and of labels."""
+    topics = cluster.topics([*deployment.inputs, *deployment.label_topics])
+    for name in (deployment.events, *deployment.label_topics):
+        if name not in topics:
+            kind, key = ("events", "kafka.events") if name == deployment.events else ("label", "label.topic")
+            raise ServiceError(
+                f"the {kind} topic {name!r} does not exist at {deployment.config.kafka.brokers}; "
+                f"correct {key}, or create it with `stream-learner topics CONFIG`"
+            )
     return topics
+
+
+def create_inputs(cluster: Cluster, deployment: Deployment, partitions: int) -> None:
+    names = [deployment.events, *deployment.label_topics]
+    cluster.create_missing(dict.fromkeys(names, partitions), deployment.new_topic_retention_seconds)
 
 
 def prepare_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
     """Create the pipeline's own topics where they are absent, and return its input topics."""
     partitions = len(input_topics(cluster, deployment)[deployment.events].partitions)
-    cluster.create_missing({deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1})
+    own = {deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1}
+    cluster.create_missing(own, deployment.new_topic_retention_seconds)
+    needed = deployment.least_retention_seconds
+    for name in (deployment.events, *deployment.label_topics, deployment.predictions) if needed else ():
+        if (kept := cluster.retention_seconds(name)) < needed:
+            raise ServiceError(
+                f"the topic {name!r} keeps records for {kept:,.0f} seconds, so they could be deleted while they wait "
+                f"for labels; raise its retention.ms to at least {needed * 1000:.0f}, or shorten label.wait"
+            )
     return input_topics(cluster, deployment)
 
 
@@ -28,12 +44,12 @@ def offsets_of(position: Position) -> Offsets:
     return {(topic, index): offset for topic, found in position.offsets.items() for index, offset in found.items()}
 
 
-def position_at(offsets: Offsets, topics: dict[str, Topic]) -> Position:
+def position_at(offsets: Offsets, topics: dict[str, Topic], label_floor: float | None = None) -> Position:
     by_topic = {
         name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}
         for name, topic in topics.items()
     }
-    return Position(by_topic, {name: topic.id for name, topic in topics.items()})
+    return Position(by_topic, {name: topic.id for name, topic in topics.items()}, label_floor)
 
 
 def replaced_topics(position: Position, topics: dict[str, Topic]) -> list[str]:

@@ -6,25 +6,24 @@ The offsets in Kafka are a mirror: nothing is ever resumed from them.
 
 import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from consumers import topics as places
 from consumers.errors import OffsetGone, ServiceError
-from consumers.kafka import open_consumer
+from consumers.feeds import Feed
+from consumers.joining import open_feed
 from consumers.kafka.cluster import Cluster, Topic
-from consumers.kafka.interface import Consumer, Offsets
-from consumers.role import POLL_SECONDS, Every, Role, require_same_model
+from consumers.role import Every, Role, require_same_model
 from stream_learner.account import Account
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.format import Position
 from stream_learner.checkpoints.redis_store import Fenced
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
+from stream_learner.join.stamps import Stamper
 from stream_learner.metrics.measures import paired
 from stream_learner.pipeline import Pipeline
 
-_BATCH = 4096
-_GATHER_SECONDS = 0.02  # after a small batch: learning a trickle event by event costs far more
 _ACCOUNT_SECONDS, _ACCOUNT_EVENTS = 60, 100
 
 
@@ -38,7 +37,7 @@ class Trainer(Role):
         self._has_model = False
         self.metrics.set("trainer_active", False)
         self._topics: dict[str, Topic] = {}
-        self._offsets: Offsets = {}
+        self._position = Position()  # of `_pipeline`
         self._account, self._account_since = Account(self.config), time.monotonic()
         self._warnings: list[str] = []
 
@@ -53,15 +52,17 @@ class Trainer(Role):
         stack.callback(self._release)
         self.connected()
         self._restore(cluster)
-        consumer = stack.enter_context(closing(open_consumer(self.config.kafka, self.deployment.named("trainer"))))
-        consumer.assign(self._offsets)
         self.metrics.set("trainer_active", True)
         try:
-            self._train(cluster, consumer)
+            stamper = Stamper(self.config.id, self.config.time_field)
+            self._train(
+                cluster,
+                open_feed(self, cluster, stack, places.offsets_of(self._position), self._position.label_floor, stamper),
+            )
         except Fenced as error:
             self.log.warning("dropping what was not committed: %s", error)
         except OffsetGone:
-            self._check_topics(cluster, self._position())  # a topic that was created again is the better explanation
+            self._check_topics(cluster, self._position)  # a topic that was created again is the better explanation
             raise
 
     def _restore(self, cluster: Cluster) -> None:
@@ -86,59 +87,56 @@ class Trainer(Role):
         topics = self._check_topics(cluster, position)
         offsets = places.with_unread_partitions(cluster, places.offsets_of(position), topics)
         self._pipeline = loaded.pipeline if loaded else Pipeline(self.config)
-        self._topics, self._offsets, self._has_model = topics, offsets, loaded is not None
+        self._pipeline.retune(self.config)
+        self._position = places.position_at(offsets, topics, position.label_floor)
+        self._topics, self._has_model = topics, loaded is not None
 
-    def _train(self, cluster: Cluster, consumer: Consumer) -> None:
+    def _train(self, cluster: Cluster, feed: Feed) -> None:
         service = self.config.service
-        committed = self._offsets
+        committed = feed.offsets
         commit_due, renewal_due = Every(service.checkpoint_seconds), Every(service.failover_seconds / 4)
         survey_due, mirror_due = Every(1), Every(60)
         while self.proceed():
-            self._learn(consumer)
-            if self._offsets != committed and commit_due():
+            self._learn(feed)
+            if feed.offsets != committed and commit_due():
                 self._commit(cluster)
-                committed = self._offsets
+                committed = feed.offsets
             if renewal_due():
-                self._writer.renew()
+                self._writer.renew(self._current_warnings(feed))
             if survey_due():
-                self._survey(cluster, consumer)
+                self._survey(cluster, feed)
             if (head := self._writer.head) and mirror_due():  # Kafka forgets the offsets of an idle group
                 places.mirror(cluster, self.deployment, head.position, head.version)
-        if self._offsets != committed:
+        if places.offsets_of(self._position) != committed:
             self._commit(cluster)
 
-    def _learn(self, consumer: Consumer) -> None:
-        polled = consumer.poll(_BATCH, POLL_SECONDS)
-        if values := polled.records.column("value"):
+    def _learn(self, feed: Feed) -> None:
+        values, labels = feed.poll()
+        if values:
             before = self._pipeline.events_learned
-            predictions = self._pipeline.learn(values)
+            predictions = self._pipeline.learn(values, labels)
             self._account.add(predictions)
             learned, bad = self._pipeline.events_learned - before, predictions.bad_labels
-            unlabelled = len(predictions.targets) - learned - bad
-            self.metrics.count_events(predictions, self.config, learned=learned, bad_label=bad, unlabelled=unlabelled)
+            sampled_out = max(predictions.good_labels - learned, 0)
+            unlabelled = len(predictions.targets) - learned - bad - sampled_out
+            outcomes = {"learned": learned, "bad_label": bad, "sampled_out": sampled_out, "unlabelled": unlabelled}
+            self.metrics.count_events(predictions, self.config, **outcomes)
             for model, output in predictions.outputs.items():
                 self.metrics.window(model, "prequential").add(paired(output, predictions.targets))
-        self._offsets = self._offsets | polled.offsets
-        if 0 < len(values) < _BATCH // 8:
-            self.stopping.wait(_GATHER_SECONDS)
+        self._position = places.position_at(feed.offsets, self._topics, feed.label_floor)
 
     def _commit(self, cluster: Cluster) -> None:
-        position = self._position()
-        self._check_topics(cluster, position)  # fetches go by name, so these events may be another topic's
-        head = self._writer.commit(self._pipeline, position, self._current_warnings())
+        self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
+        head = self._writer.commit(self._pipeline, self._position)
         self._has_model = True
         self.metrics.set_model(head.version, head.committed_at)
         self.metrics.set("checkpoint_size_bytes", head.chain[-1].size)
-        places.mirror(cluster, self.deployment, position, head.version)
+        places.mirror(cluster, self.deployment, self._position, head.version)
 
-    def _survey(self, cluster: Cluster, consumer: Consumer) -> None:
-        self._topics = self._check_topics(cluster, self._position())
-        offsets = places.with_unread_partitions(cluster, self._offsets, self._topics)
-        if offsets != self._offsets:
-            self.log.info("reading %d added partitions too", len(offsets) - len(self._offsets))
-            self._offsets = offsets
-            consumer.assign(offsets)
-        self.metrics.set("lag_events", cluster.lag(offsets))
+    def _survey(self, cluster: Cluster, feed: Feed) -> None:
+        self._topics = self._check_topics(cluster, self._position)
+        feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, self._topics))
+        feed.survey(cluster)
         for model, load in self._pipeline.table_loads().items():
             self.metrics.set("table_load_ratio", load, model)
 
@@ -151,19 +149,16 @@ class Trainer(Role):
             )
         return topics
 
-    def _position(self) -> Position:
-        return places.position_at(self._offsets, self._topics)
-
-    def _current_warnings(self) -> list[str]:
+    def _current_warnings(self, feed: Feed) -> list[str]:
         """About the last minute's events, once there are enough to judge by."""
         account, is_old = self._account, time.monotonic() > self._account_since + _ACCOUNT_SECONDS
         if account.events >= _ACCOUNT_EVENTS or account.rejected or account.bad_labels:
             self._warnings = [*account.warnings(with_places=False), *account.label_warnings()]
-            if self._warnings:
-                self.log.warning("in recent events: %s", "; ".join(self._warnings))
         if is_old and account.events >= _ACCOUNT_EVENTS:
             self._account, self._account_since = Account(self.config), time.monotonic()
-        return self._warnings
+        if warnings := [*self._warnings, *feed.warnings]:
+            self.log.warning("in recent events: %s", "; ".join(warnings))
+        return warnings
 
     def _lost_state(self) -> ServiceError:
         model = "MODEL"
@@ -172,7 +167,7 @@ class Trainer(Role):
                 suppress(OSError),
                 tempfile.NamedTemporaryFile(prefix=f"{self.config.name}-", suffix=".model", delete=False) as file,
             ):
-                file.write(format.encode(self._pipeline, position=self._position()))
+                file.write(format.encode(self._pipeline, position=self._position))
                 model = file.name
         return ServiceError(
             "Redis holds no model for this pipeline, but one was committed before: its state was lost, or this is "
@@ -182,8 +177,6 @@ class Trainer(Role):
 
     def _release(self) -> None:
         self.metrics.set("trainer_active", False)
-        self.metrics.clear(
-            "lag_events", "model_version", "model_age_seconds", "checkpoint_size_bytes", "table_load_ratio"
-        )
+        self.metrics.clear_gauges(but=("ready", "trainer_active"))
         with suppress(Unavailable):
             self._writer.release()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_learner import limits
 from stream_learner.config import ModelConfig
 from stream_learner.predictions import Predictions
 
@@ -54,6 +55,7 @@ class Account:
         label = self._config.label
         if not (label and self.bad_labels):
             return []
+        weight = f", or whose {label.weight!r} is not from 0 to {limits.WEIGHT:,.0f}" if label.weight else ""
         expected = {
             "binary": f"one of {list(label.classes)}"
             if label.classes
@@ -61,7 +63,7 @@ class Account:
             "multiclass": f"one of the first {label.max_classes} classes (label.max_classes)",
             "regression": "a number",
         }
-        return [f"did not learn {self.bad_labels:,} events whose {label.field!r} is not {expected[label.task]}"]
+        return [f"did not learn {self.bad_labels:,} events whose {label.field!r} is not {expected[label.task]}{weight}"]
 
     def _by_field(self, counts: Any) -> dict[str, int]:
         return {

@@ -1,10 +1,10 @@
 """The configuration file. docs/configuration.md describes every key."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import combinations_with_replacement
-from math import comb
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
@@ -77,7 +77,7 @@ class Features(Settings):
             raise ValueError(f"list from 1 to {limits.FIELDS:,} fields under number, category and text")
         if twice := _repeated(fields):
             raise ValueError(f"{twice!r} is listed twice")
-        terms = comb(len(self.number) + self.polynomial, self.polynomial) - len(self.number) - 1
+        terms = math.comb(len(self.number) + self.polynomial, self.polynomial) - len(self.number) - 1
         if (total := len(self.cross) + terms) > limits.CROSSES:
             raise ValueError(f"{total:,} crosses and polynomial terms are past the limit of {limits.CROSSES:,}")
         for unknown in sorted({field for cross in self.cross for field in cross}.difference(fields)):
@@ -85,11 +85,46 @@ class Features(Settings):
         return self
 
 
+def _seconds(value: Any) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)?", str(value))
+    if not found:
+        raise ValueError("expected a duration, such as 45s, 30m, 12h or 7d")
+    return float(found[1]) * {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600, "d": 86_400}[found[2]]
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(le=10 * 365 * 86_400)]
+
+
 class Label(Settings):
     field: FieldName
     task: Task = "binary"
     classes: tuple[ClassName, ...] | None = Field(default=None, min_length=2)
     max_classes: int = Field(default=256, ge=2, le=limits.CLASSES)
+    # The rest can change without making what was learned unusable.
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prior: float | None = Field(default=None, gt=0, lt=1)
+    keep_negatives: float = Field(default=1.0, ge=1e-4, le=1)
+    weight: FieldName | None = None
+    topic: Name | None = None
+    wait: Seconds | None = None
+    missing: ClassName | None = None
+    time: FieldName | None = None
+    early: Seconds = 120.0
+    grace: Seconds = 30.0
+    idle: Seconds = 600.0
+    max_labels: int = Field(default=20_000_000, ge=1, le=1_000_000_000)
+
+    @model_validator(mode="after")
+    def _check_late_labels(self) -> Self:
+        from stream_learner.events.labels import Labels  # that module needs this one's types
+
+        if (self.topic or self.wait is not None or self.missing is not None) and None in (self.wait, self.missing):
+            raise ValueError("late labels need both wait, such as 30m, and missing: the label when none came, or skip")
+        if self.missing not in (None, "skip") and not math.isfinite(Labels(self).read([self.missing], True).values[0]):
+            raise ValueError(f"missing must be skip, or a label that can be learned, not {self.missing!r}")
+        if self.task != "binary" and (self.threshold, self.prior, self.keep_negatives) != (0.5, None, 1):
+            raise ValueError("threshold, prior and keep_negatives are for a binary task")
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -150,13 +185,26 @@ class ModelConfig(Settings):
         return 2 if self.label.task == "binary" else self.label.max_classes
 
     @property
+    def time_field(self) -> str | None:
+        return self.label.time if self.label else None
+
+    @property
+    def threshold(self) -> float:
+        return self.label.threshold if self.label else 0.5
+
+    @property
     def known_fields(self) -> list[str]:
-        return [*self.features.fields, self.id, *([self.label.field] if self.label else [])]
+        of_label = [self.label.field, self.label.weight, self.label.time] if self.label else []
+        return [*self.features.fields, self.id, *filter(None, of_label)]
 
     @property
     def number_fields(self) -> list[str]:
         target = [self.label.field] if self.label and self.label.task == "regression" else []
-        return [*self.features.number, *target]
+        return [*self.features.number, *target, *([self.label.weight] if self.label and self.label.weight else [])]
+
+    def with_threshold(self, threshold: float) -> "ModelConfig":
+        content = self.model_part()
+        return validate(ModelConfig, content | {"label": (content["label"] or {}) | {"threshold": threshold}}, "")
 
     def task_of(self, model: str) -> str:
         is_supervised = "clustering" not in learner_class(self.models[model].kind).tasks

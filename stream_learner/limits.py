@@ -11,3 +11,5 @@ CLASSES = 1_024
 BITS = 24
 MODELS = 32
 MODEL_BYTES = 8 << 30  # all tables and arrays of one pipeline
+WEIGHT = 1e6
+LABELS_AN_ID = 256  # waiting at one time

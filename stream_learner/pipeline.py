@@ -1,6 +1,6 @@
 """Decode, encode, learn and predict. Files, the Python API, the trainer and the scorer all go through here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self, get_args
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from stream_learner import limits
 from stream_learner.config import ConfigSource, ModelConfig, load_config
-from stream_learner.errors import ConfigError
-from stream_learner.events.batch import EventBatch
+from stream_learner.errors import ConfigError, DataError
+from stream_learner.events.batch import EventBatch, Receipt
 from stream_learner.events.decoder import Decoder
-from stream_learner.events.labels import Labels
+from stream_learner.events.ids import id_keys
+from stream_learner.events.labels import BAD, Labels, Targets
+from stream_learner.events.weights import read_weights, sample_negatives
 from stream_learner.features.encoder import Encoded, Encoder
 from stream_learner.jit import Array
 from stream_learner.learners import Horizon, Learner, learner_class
@@ -71,31 +73,42 @@ class Pipeline:
 
         files.save(self, path)
 
-    def learn(self, events: Any) -> Predictions:
-        """Predict each event, then learn it. Takes dicts, JSON records, or a pandas, Polars or Arrow table."""
+    def learn(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
+        """Predict each event, then learn it. Takes dicts, JSON records, or a pandas, Polars or Arrow table.
+
+        `labels`, one for each event, take the place of the events' own.
+        """
         pieces = []
-        for batch, receipt in self._decoder.decode(events):
+        for batch, receipt in self._batches(events, labels):
             targets = self.labels.read(batch.labels, add_classes=True)
             self.reserve_classes()
-            labelled = np.isfinite(targets.values)
-            encoded = self._encode(batch, {"labelled": labelled, "all": np.ones(len(batch.labels), np.bool_)})
-            outputs = {name: learner.learn(events, targets) for name, learner, events in encoded}
-            self.counts[_SEEN] += len(batch.labels)
-            self.counts[_LEARNED] += np.count_nonzero(labelled) if "labelled" in self.encoders else len(batch.labels)
+            lesson = self._weighed(targets, batch, receipt)
+            is_learned = np.isfinite(lesson.values)
+            encoded = self._encode(batch, {"labelled": is_learned, "all": np.ones(len(is_learned), np.bool_)})
+            outputs = {name: learner.learn(events, lesson) for name, learner, events in encoded}
+            self._lean_on_prior(outputs, is_learned)
+            self.counts[_SEEN] += len(is_learned)
+            self.counts[_LEARNED] += np.count_nonzero(is_learned) if "labelled" in self.encoders else len(is_learned)
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
-        return Predictions(pieces, self._tasks, self.labels.classes.copy())
+        return self._predictions(pieces)
 
-    def predict(self, events: Any, horizon: Horizon = "far") -> Predictions:
+    def predict(self, events: Any, horizon: Horizon = "far", labels: Sequence[Any] | None = None) -> Predictions:
         """Predict without learning. With `horizon="next"`, an event gets what `learn` would return for it now."""
         if horizon not in get_args(Horizon):
             raise ConfigError(f"horizon must be next, near or far, not {horizon!r}")
         pieces = []
-        for batch, receipt in self._decoder.decode(events):
+        for batch, receipt in self._batches(events, labels):
             targets = self.labels.read(batch.labels, add_classes=False)
-            encoded = self._encode(batch, dict.fromkeys(self.encoders, np.zeros(len(batch.labels), np.bool_)))
+            is_learned = np.zeros(len(batch.labels), np.bool_)
+            encoded = self._encode(batch, dict.fromkeys(self.encoders, is_learned))
             outputs = {name: learner.predict(events, horizon) for name, learner, events in encoded}
+            self._lean_on_prior(outputs, is_learned)
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
-        return Predictions(pieces, self._tasks, self.labels.classes.copy())
+        return self._predictions(pieces)
+
+    def retune(self, config: ModelConfig) -> None:
+        """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
+        self.config, self._decoder = config, Decoder(config)
 
     def learn_one(self, event: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
         return self.learn([event]).to_dicts()[0]
@@ -147,6 +160,44 @@ class Pipeline:
     def reserve_classes(self) -> None:
         for learner in self.learners.values():
             learner.reserve_classes(len(self.labels.classes))
+
+    def _batches(self, events: Any, labels: Sequence[Any] | None) -> Iterator[tuple[EventBatch, Receipt]]:
+        if labels is not None and len(labels) != len(events):
+            raise DataError(f"there are {len(labels):,} labels for {len(events):,} events")
+        first = 0
+        for batch, receipt in self._decoder.decode(events):
+            if labels is not None:
+                end = first + len(batch.labels) + len(receipt.rejections)
+                given, first = list(labels[first:end]), end
+                for index in sorted(receipt.rejections, reverse=True):
+                    del given[index]
+                batch = batch._replace(labels=given)
+            yield batch, receipt
+
+    def _weighed(self, targets: Targets, batch: EventBatch, receipt: Receipt) -> Targets:
+        """The targets to learn, which lack the events that weigh nothing. A bad weight makes a bad label in both."""
+        label = self.config.label
+        if label is None or (batch.weights is None and label.keep_negatives == 1):
+            return targets
+        weights = targets.weights.copy() if batch.weights is None else read_weights(batch.weights)
+        targets.values[np.isnan(weights) & ~np.isnan(targets.values)] = BAD
+        if label.keep_negatives < 1:
+            keys = id_keys(receipt.packed_ids)
+            sample_negatives(targets.values, keys, self.counts[_SEEN], label.keep_negatives, weights)
+        return Targets(np.where(weights > 0, targets.values, np.nan), targets.classes, weights)
+
+    def _lean_on_prior(self, outputs: dict[str, Array], is_learned: Array) -> None:
+        """The prior fades out over as many events as should hold five of the rarer class."""
+        prior = self.config.label.prior if self.config.label else None
+        if prior is None or self.events_learned >= (span := 5 / min(prior, 1 - prior)):
+            return
+        trust = np.minimum((self.events_learned + np.cumsum(is_learned) - is_learned) / span, 1)[:, None]
+        for name, rows in outputs.items():
+            if self._tasks[name] == "binary":
+                rows[:] = trust * rows + (1 - trust) * [1 - prior, prior]
+
+    def _predictions(self, pieces: list[Piece]) -> Predictions:
+        return Predictions(pieces, self._tasks, self.labels.classes.copy(), self.config.threshold)
 
     def _encode(self, batch: EventBatch, learned: dict[str, Array]) -> Iterator[tuple[str, Learner, Encoded]]:
         encoded = {audience: encoder.encode(batch, learned[audience]) for audience, encoder in self.encoders.items()}

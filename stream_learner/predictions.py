@@ -36,6 +36,7 @@ class Record(msgspec.Struct, gc=False):
     model: str = ""
     version: int = 0
     source: str | UnsetType = UNSET
+    time: int | UnsetType = UNSET
     seen: bool | UnsetType = UNSET
     others: dict[str, Answer] | UnsetType = UNSET
 
@@ -56,12 +57,13 @@ class Output:
 
     task: str
     rows: Array
+    threshold: float = 0.5
 
     @property
     def choices(self) -> Array:
         """The index of the class or of the cluster, or the predicted value."""
         if self.task == "binary":
-            return (self.rows[:, 1] > 0.5).astype(np.int64)
+            return (self.rows[:, 1] > self.threshold).astype(np.int64)
         if self.task == "multiclass":
             return self.rows.argmax(axis=1)
         return self.rows[:, 0].astype(np.int64) if self.task == "clustering" else self.rows[:, 0]
@@ -87,7 +89,8 @@ def _stacked(blocks: list[Array]) -> Array:
 class Predictions:
     """One result for each input event, in order."""
 
-    def __init__(self, pieces: list[Piece], tasks: dict[str, str], classes: list[ClassName]) -> None:
+    def __init__(self, pieces: list[Piece], tasks: dict[str, str], classes: list[ClassName], threshold: float) -> None:
+        self._threshold = threshold
         self._pieces = pieces
         self._tasks = tasks
         self.classes = classes
@@ -113,7 +116,7 @@ class Predictions:
     @cached_property
     def outputs(self) -> dict[str, Output]:
         return {
-            model: Output(task, _stacked([piece.outputs[model] for piece in self._pieces]))
+            model: Output(task, _stacked([piece.outputs[model] for piece in self._pieces]), self._threshold)
             for model, task in self._tasks.items()
         }
 
@@ -121,6 +124,10 @@ class Predictions:
     def targets(self) -> Array:
         """For each accepted event: its class's index or its value; NaN for no label; infinity for a bad one."""
         return _joined([piece.targets.values for piece in self._pieces])
+
+    @property
+    def good_labels(self) -> int:
+        return int(np.count_nonzero(np.isfinite(self.targets)))
 
     @property
     def bad_labels(self) -> int:
@@ -156,8 +163,10 @@ class Predictions:
     def to_json_lines(self) -> bytes:
         return msgspec.json.Encoder().encode_lines(self._with_errors())
 
-    def records(self, version: int = 0, sources: list[str] | None = None, seen: Array | None = None) -> list[Record]:
-        """A record for each accepted event. `sources` and `seen` also have an entry for each of those."""
+    def records(
+        self, version: int = 0, sources: list[str] | None = None, seen: Array | None = None, times: Array | None = None
+    ) -> list[Record]:
+        """A record for each accepted event. The arguments after `version` have an entry for each of those."""
         (model, first), *others = self.outputs.items()
         ids = [value for piece in self._pieces for value in unpack(piece.receipt.packed_ids)]
         other_answers: Any = repeat(UNSET)
@@ -173,6 +182,7 @@ class Predictions:
                 repeat(model),
                 repeat(version),
                 repeat(UNSET) if sources is None else sources,
+                repeat(UNSET) if times is None else [int(time) if time == time else UNSET for time in times.tolist()],
                 repeat(UNSET) if seen is None else [flag or UNSET for flag in seen.tolist()],
                 other_answers,
             )

@@ -19,6 +19,7 @@ def test_a_window_equals_scikit_learn_on_its_last_events(sizes):
         window.add(batches[-1])
     scores, labels = np.vstack(batches)[-300:].T
     expected = {"auc": roc_auc_score(labels, scores), "log_loss": log_loss(labels, scores), "events": len(scores)}
+    expected["predicted_over_actual"] = scores.mean() / labels.mean()
     assert window.metrics() == pytest.approx(expected | {"accuracy": accuracy_score(labels, scores > 0.5)}, abs=1e-12)
 
 

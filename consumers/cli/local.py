@@ -60,5 +60,5 @@ def demo(
         if data:
             file = stack.enter_context(EventFile(data, FileOptions(), [label] if label else []))
             content = YAML(typ="safe", pure=True).load(sampling.configuration(file, "demo", label))
-            chunks = (events.values for events in file_events(file, load_config(content)))
+            chunks = ((events.values, []) for events in file_events(file, load_config(content)))
         demo.run(content, chunks, rate, math.inf if seconds is None else seconds, stop_on_signals())

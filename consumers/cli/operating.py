@@ -3,7 +3,7 @@
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, say, show
 
 app = typer.Typer()
 _PANEL = "Operating"
-_FROM = "Where in the topic to learn on from."
+_FROM = "Where in the topic to learn on from: earliest, latest, current, or a time."
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -44,8 +44,8 @@ def push(
     config: ConfigPath,
     model: ModelPath,
     start: Annotated[
-        Literal["model", "current", "earliest", "latest"] | None,
-        typer.Option("--from", help=f"{_FROM} Default: where a pulled model stood; for any other, current."),
+        str | None,
+        typer.Option("--from", help=f"{_FROM} Default: model, where a pulled model stood; else current."),
     ] = None,
 ) -> None:
     """Put a model file in the place of the model in Redis."""
@@ -63,7 +63,7 @@ def push(
 @app.command(rich_help_panel=_PANEL)
 def reset(
     config: ConfigPath,
-    start: Annotated[Literal["earliest", "current", "latest"], typer.Option("--from", help=_FROM)] = "earliest",
+    start: Annotated[str, typer.Option("--from", help=_FROM)] = "earliest",
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
     """Put a model that has learned nothing in the place of the model in Redis."""

@@ -24,7 +24,7 @@ from stream_learner.cli.terminal import (
     say,
     show,
 )
-from stream_learner.errors import Unavailable
+from stream_learner.errors import ConfigError, Unavailable
 
 app = typer.Typer()
 _PANEL = "Topics"
@@ -34,14 +34,14 @@ Reason = Annotated[str | None, typer.Option(help="Only those with this reason, s
 
 @app.command(rich_help_panel=_PANEL)
 def topics(config: ConfigPath, partitions: Partitions = None) -> None:
-    """Create those of the pipeline's topics that are absent, the events topic too."""
+    """Create those of the pipeline's topics that are absent, those of events and labels too."""
     from consumers.kafka.cluster import Cluster
     from consumers.settings import Deployment
-    from consumers.topics import prepare_topics
+    from consumers.topics import create_inputs, prepare_topics
 
     deployment = Deployment.load(config)
     with closing(Cluster(deployment.config.kafka)) as cluster:
-        cluster.create_missing({deployment.events: partitions or -1})
+        create_inputs(cluster, deployment, partitions or -1)
         prepare_topics(cluster, deployment)
     say(f"Events are read from {deployment.events}, and predictions written to {deployment.predictions}.")
 
@@ -50,6 +50,7 @@ def topics(config: ConfigPath, partitions: Partitions = None) -> None:
 def publish(
     config: ConfigPath,
     data: DataPath,
+    labels: Annotated[bool, typer.Option("--labels", help="The file holds labels, for the label topic.")] = False,
     rate: Annotated[float | None, typer.Option(min=0.01, help="Events a second. Default: as fast as possible.")] = None,
     partitions: Partitions = None,
     separator: Separator = None,
@@ -63,10 +64,14 @@ def publish(
     from stream_learner.events.files import EventFile
 
     deployment = Deployment.load(config)
+    label = deployment.config.label
+    if labels and not deployment.label_topics:
+        raise ConfigError("--labels needs label.topic in the configuration")
+    topic = deployment.label_topics[0] if labels else deployment.events
     options, problems, total = file_options(separator, skip_rows, decimal, encoding), Counter[str](), 0
     with EventFile(data, options, deployment.config.known_fields) as file:
-        file.require(deployment.config.features.fields)
-        with Publisher(deployment, partitions or -1, rate or math.inf) as publisher:
+        file.require([deployment.config.id, label.field] if labels and label else deployment.config.features.fields)
+        with Publisher(deployment, topic, partitions or -1, rate or math.inf) as publisher:
             # The whole file is read first: an error half way would leave half of it published.
             with progress("Checking") as advance:
                 for events in file_events(file, deployment.config):
@@ -86,7 +91,7 @@ def publish(
         *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5)),
     ):
         say(f"warning: {warning}")
-    say(f"Published {total:,} events to {deployment.events}.")
+    say(f"Published {total:,} records to {topic}.")
 
 
 @app.command(rich_help_panel=_PANEL)

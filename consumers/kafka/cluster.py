@@ -1,5 +1,6 @@
 """Topics, their offsets and groups' offsets. These calls are rare, so kafka-python makes them for both clients."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -49,10 +50,15 @@ class Cluster:
     def partitions(self, names: Iterable[str]) -> list[Partition]:
         return [partition for topic in self.topics(names).values() for partition in topic.partitions]
 
-    def create_missing(self, partition_counts: dict[str, int]) -> None:
+    def create_missing(self, partition_counts: dict[str, int], retention_seconds: float | None = None) -> None:
         """With the broker's default replication; a count of -1 takes its default too."""
         existing = self.topics(partition_counts)
-        missing = {name: {"num_partitions": count} for name, count in partition_counts.items() if name not in existing}
+        configs = {"retention.ms": str(int(retention_seconds * 1000))} if retention_seconds else {}
+        missing = {
+            name: {"num_partitions": count, "configs": configs}
+            for name, count in partition_counts.items()
+            if name not in existing
+        }
 
         def create() -> None:
             for topic in self._admin.create_topics(missing, raise_errors=False)["topics"]:
@@ -67,10 +73,25 @@ class Cluster:
 
     def record_bytes(self, topic: str) -> int:
         """The largest batch of records that the topic takes."""
-        resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["max.message.bytes"])
+        return int(self._settings(topic).get("max.message.bytes", 1 << 20))
+
+    def retention_seconds(self, topic: str) -> float:
+        settings = self._settings(topic)
+        milliseconds = int(settings.get("retention.ms", -1))
+        return milliseconds / 1000 if milliseconds >= 0 and "delete" in settings["cleanup.policy"] else math.inf
+
+    def _settings(self, topic: str) -> dict[str, str]:
+        """Empty for an account without the right to read them."""
+        resource = ConfigResource(
+            ConfigResourceType.TOPIC, topic, ["max.message.bytes", "retention.ms", "cleanup.policy"]
+        )
         found = self._call(lambda: self._admin.describe_configs([resource], config_filter="all"))
-        # An account without the right to read configurations gets none.
-        return int(found.get("topic", {}).get(topic, {}).get("max.message.bytes", {}).get("value", 1 << 20))
+        return {name: setting["value"] for name, setting in found.get("topic", {}).get(topic, {}).items()}
+
+    def since(self, partitions: list[Partition], milliseconds: int) -> Offsets:
+        """Of each partition's first record with that timestamp or a later one."""
+        ends = self.ends(partitions)
+        return {p: ends[p] if offset < 0 else offset for p, offset in self._offsets(partitions, milliseconds).items()}
 
     def oldest(self, partitions: Iterable[Partition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.EARLIEST)

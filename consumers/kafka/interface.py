@@ -5,10 +5,14 @@ trusted to recover from an error in the middle of a transaction or a rebalance.
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from stream_learner.connections import Kafka
+from stream_learner.jit import Array
 
 REQUEST_SECONDS = 10
 METADATA_SECONDS = 10  # how soon added partitions are noticed
@@ -37,6 +41,11 @@ class Records(NamedTuple):
     def only(self, positions: Iterable[int]) -> "Records":
         return Records([self.messages[position] for position in positions], self.readers)
 
+    def timestamps(self) -> Array:
+        """In epoch milliseconds; NaN for a record that has none."""
+        times = np.array(self.column("timestamp"), np.float64)
+        return np.where(times < 0, np.nan, times)
+
     def sources(self) -> list[str]:
         places = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
         return [f"{topic}/{partition}/{offset}" for topic, partition, offset in places]
@@ -46,6 +55,17 @@ class Polled(NamedTuple):
     records: Records
     offsets: Offsets  # past these records, and past transaction markers; a partition not yet read may be absent
     membership: Any  # what lets the broker refuse these offsets, once the group has moved on
+
+    def by_partition(self, before: Offsets) -> dict[Partition, Records]:
+        """`before` are the offsets from before this poll."""
+        moved = [partition for partition, offset in self.offsets.items() if offset != before[partition]]
+        if len(moved) == 1 and self.records.messages:
+            return {moved[0]: self.records}
+        groups: dict[Partition, list[Any]] = defaultdict(list)
+        places = zip(self.records.column("topic"), self.records.column("partition"), strict=True)
+        for partition, message in zip(places, self.records.messages, strict=True):
+            groups[partition].append(message)
+        return {partition: Records(messages, self.records.readers) for partition, messages in groups.items()}
 
 
 class _Term(NamedTuple):
@@ -60,6 +80,7 @@ class Consumer(ABC):
 
     def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
         self._term = self._started_term = _Term([])
+        self.paused: set[Partition] = set()
 
     @abstractmethod
     def assign(self, offsets: Offsets) -> None:
@@ -68,6 +89,12 @@ class Consumer(ABC):
     @abstractmethod
     def subscribe(self, topics: list[str]) -> None:
         """Share the topics with the group. A partition is read from its committed offset, or from its oldest."""
+
+    def pause_only(self, partitions: set[Partition]) -> None:
+        """Of the assigned partitions, read all but these."""
+        if partitions != self.paused:
+            self._pause(partitions - self.paused, self.paused - partitions)
+            self.paused = partitions
 
     def poll(self, most: int, seconds: float) -> Polled:
         """Returns as soon as there is anything. Nothing is returned of a poll that a rebalance touched."""
@@ -86,6 +113,9 @@ class Consumer(ABC):
 
     @abstractmethod
     def _fetch(self, most: int, seconds: float) -> Records: ...
+
+    @abstractmethod
+    def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None: ...
 
     @abstractmethod
     def _positions(self) -> Offsets: ...

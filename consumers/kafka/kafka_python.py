@@ -114,6 +114,7 @@ class PythonConsumer(Consumer):
             )
 
     def assign(self, offsets: Offsets) -> None:
+        self.pause_only(set())
         self._client.assign([TopicPartition(*partition) for partition in offsets])
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)
@@ -148,6 +149,10 @@ class PythonConsumer(Consumer):
                     offset = self._client.beginning_offsets([partition], REQUEST_SECONDS * 1000)[partition]
                 self._client.seek(partition, offset)
                 self._client.resume(partition)
+
+    def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
+        self._client.pause(*map(TopicPartition._make, pausing))
+        self._client.resume(*map(TopicPartition._make, resuming))
 
     def _positions(self) -> Offsets:
         with explained(self._brokers):

@@ -101,6 +101,7 @@ class LibrdkafkaConsumer(Consumer):
             self._client = confluent_kafka.Consumer(_connection(settings) | options)
 
     def assign(self, offsets: Offsets) -> None:
+        self.pause_only(set())
         self._starts = dict(offsets)
         with _explained(self._brokers):
             self._client.assign(_partitions(offsets))
@@ -134,6 +135,13 @@ class LibrdkafkaConsumer(Consumer):
             if error := next(filter(None, (found.error for found in committed)), None):
                 raise KafkaException(error)
         self.assign({(f.topic, f.partition): f.offset if f.offset >= 0 else OFFSET_BEGINNING for f in committed})
+
+    def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
+        # Not the client's `pause`, which forgets the offset of a partition that has delivered nothing yet.
+        self._starts |= self._positions()
+        with _explained(self._brokers):
+            self._client.incremental_unassign([TopicPartition(*partition) for partition in pausing])
+            self._client.incremental_assign(_partitions({partition: self._starts[partition] for partition in resuming}))
 
     def _positions(self) -> Offsets:
         with _explained(self._brokers):

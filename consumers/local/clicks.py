@@ -10,7 +10,14 @@ import numpy as np
 CONFIG: dict[str, Any] = {
     "name": "demo",
     "features": {"number": ["price", "position"], "category": ["site", "user.country"], "text": ["query"]},
-    "label": {"field": "clicked"},
+    "label": {
+        "field": "clicked",
+        "topic": "demo.clicks",
+        "wait": "2s",
+        "grace": "0.5s",
+        "missing": False,
+        "prior": 0.2,
+    },
     "models": {"main": {"kind": "logistic"}, "bayes": {"kind": "naive_bayes"}, "segments": {"kind": "kmeans", "k": 8}},
 }
 _SITES = ["news", "sport", "weather", "recipes", "travel", "games", "music", "finance"]
@@ -18,8 +25,10 @@ _COUNTRIES = ["BR", "DE", "FR", "IN", "JP", "US"]
 _WORDS = "cheap best red running winter used shoes flights phone laptop hotel jacket bike camera sofa tickets".split()  # noqa: SIM905
 
 
-def impressions(seed: int = 0, chunk: int = 1000, chunks_a_concept: int = 25) -> Iterator[list[bytes]]:
-    """Endless chunks of JSON events. Tastes in sites and words are drawn again for each concept."""
+def impressions(
+    seed: int = 0, chunk: int = 200, chunks_a_concept: int = 150
+) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    """Endless chunks of JSON events, each with its clicks. Tastes are drawn again for each concept."""
     random = np.random.default_rng(seed)
     country_taste = random.normal(0, 0.6, len(_COUNTRIES))
     for number in count():
@@ -30,7 +39,7 @@ def impressions(seed: int = 0, chunk: int = 1000, chunks_a_concept: int = 25) ->
         words = random.integers(len(_WORDS), size=(chunk, 2))
         tastes = site_taste[site] + country_taste[country] + word_taste[words].sum(axis=1)
         clicked = random.logistic(size=chunk) < 2 + tastes - 0.8 * np.log(price) - 0.3 * position
-        yield [
+        events = [
             msgspec.json.encode(
                 {
                     "id": f"e{number * chunk + index}",
@@ -39,8 +48,8 @@ def impressions(seed: int = 0, chunk: int = 1000, chunks_a_concept: int = 25) ->
                     "site": _SITES[site[index]],
                     "user": {"country": _COUNTRIES[country[index]]},
                     "query": " ".join(_WORDS[word] for word in words[index]),
-                    "clicked": bool(clicked[index]),
                 }
             )
             for index in range(chunk)
         ]
+        yield events, [b'{"id":"e%d","clicked":true}' % (number * chunk + index) for index in np.flatnonzero(clicked)]

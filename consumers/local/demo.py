@@ -1,15 +1,16 @@
 """The demo: local servers, the service and a live stream, with a display of how it is going."""
 
 import json
+import random
 import shlex
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -17,13 +18,17 @@ from rich.table import Table
 from rich.text import Text
 
 from consumers.kafka import open_consumer
+from consumers.kafka.cluster import Cluster
 from consumers.local.servers import HOST, local_servers
 from consumers.publishing import Publisher
 from consumers.service import ROLES, Service
 from consumers.settings import Deployment
+from consumers.topics import create_inputs
 from stream_learner.cli.terminal import printable, say
 from stream_learner.config import Config, load_config
 
+Chunk: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
+_LONGEST_DELAY_SECONDS = 1.2
 _SHOWN_METRICS = {"auc": "AUC", "log_loss": "log loss", "accuracy": "accuracy", "kmeans_cost": "k-means cost"}
 
 
@@ -59,10 +64,21 @@ class _Display:
         return [printable(value.decode(errors="replace")) for value in self.latest]
 
 
-def _stream(publisher: Publisher, chunks: Iterable[list[bytes]], stopping: threading.Event) -> None:
-    for _ in chain.from_iterable(map(publisher.send, chunks)):
-        if stopping.is_set():
-            return
+def _stream(deployment: Deployment, chunks: Iterable[Chunk], rate: float, stopping: threading.Event) -> None:
+    """Each chunk's labels follow its events after a random delay."""
+    delays, due = random.Random(0), list[tuple[float, bytes]]()
+    with ExitStack() as stack:
+        publisher = stack.enter_context(Publisher(deployment, deployment.events, rate=rate))
+        late = [stack.enter_context(Publisher(deployment, topic)) for topic in deployment.label_topics]
+        for events, labels in chunks:
+            for _ in publisher.send(events):
+                now = time.monotonic()
+                if ready := [label for when, label in due if when <= now]:
+                    due = [(when, label) for when, label in due if when > now]
+                    list(late[0].send(ready))
+                if stopping.is_set():
+                    return
+            due += [(time.monotonic() + delays.uniform(0.1, _LONGEST_DELAY_SECONDS), label) for label in labels]
 
 
 def _watch(service: Service, deployment: Deployment, seconds: float, stopping: threading.Event) -> None:
@@ -83,7 +99,7 @@ def _watch(service: Service, deployment: Deployment, seconds: float, stopping: t
 
 
 def run(
-    content: dict[str, Any], chunks: Iterable[list[bytes]], rate: float, seconds: float, stopping: threading.Event
+    content: dict[str, Any], chunks: Iterable[Chunk], rate: float, seconds: float, stopping: threading.Event
 ) -> None:
     """`content` is a configuration without addresses."""
     chunks = iter(chunks)
@@ -95,14 +111,18 @@ def run(
         path.write_text(json.dumps(content, indent=2))
         deployment = Deployment(load_config(content))  # not from the environment, which may name real servers
         service = Service(deployment, list(ROLES), stopping)
-        with Publisher(deployment, 1, rate) as publisher, service.running(HOST, None), ThreadPoolExecutor(1) as thread:
+        with closing(Cluster(deployment.config.kafka)) as cluster:
+            create_inputs(cluster, deployment, 1)
+        with service.running(HOST, None), ThreadPoolExecutor(1) as thread:
             while any(role.waiting_for for role in service.roles):
                 if stopping.wait(0.1):
                     return
             say(f"Metrics are at {service.metrics_url}. Ctrl-C stops everything. To try an event of your own:")
-            say(f"  echo {shlex.quote(first[0].decode(errors='replace'))} | stream-learner publish {path} -")
+            say(f"  echo {shlex.quote(first[0][0].decode(errors='replace'))} | stream-learner publish {path} -")
+            for label in first[1][:1]:
+                say(f"  echo {shlex.quote(label.decode())} | stream-learner publish {path} - --labels")
             say(f"  stream-learner tail {path}")
-            stream = thread.submit(_stream, publisher, chain([first], chunks), stopping)
+            stream = thread.submit(_stream, deployment, chain([first], chunks), rate, stopping)
             stream.add_done_callback(lambda done: stopping.set() if done.exception() else None)
             try:
                 _watch(service, deployment, seconds, stopping)

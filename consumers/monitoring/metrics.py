@@ -24,8 +24,11 @@ _COUNTERS = {
     "rejected_events": ("Rejected events by reason.", ("reason",)),
     "missing_values": ("Accepted events that lacked a field.", ("field",)),
     "cut_values": ("Lists and texts that were cut at the limit.", ("field",)),
+    "joined_events": ("Events by what the label join found for them.", ("outcome",)),
+    "labels": ("Records of the label topic by what became of them.", ("outcome",)),
     "retries": ("Times that a role started over after an error of Kafka or Redis.", ()),
 }
+# An age is set as the time of its event, and turned into an age when it is scraped.
 _GAUGES = {
     "ready": ("1 while the role is connected and working or standing by.", ()),
     "trainer_active": ("1 for the trainer that holds the lease.", ()),
@@ -36,6 +39,11 @@ _GAUGES = {
     "checkpoint_size_bytes": ("The size of the last checkpoint.", ()),
     "table_load_ratio": ("The share of hashed slots in use.", ("model",)),
     "served_left_out_ratio": ("The share of recent predictions that served metrics leave out: seen, or version 0.", ()),
+    "label_coverage_ratio": ("The share of recently joined events that met a label.", ()),
+    "label_age_seconds": ("Time since the newest label that was read.", ()),
+    "labels_waiting": ("Labels in the join's table.", ()),
+    "labels_overdue_seconds": ("How long the next event has waited, past its wait, for newer labels.", ()),
+    "label_partitions_idle": ("Silent label partitions that are no longer waited for.", ()),
 }
 _ROLLING = {
     "auc": "Area under the ROC curve, exact",
@@ -44,9 +52,21 @@ _ROLLING = {
     "mse": "Mean squared error",
     "mae": "Mean absolute error",
     "kmeans_cost": "Mean squared distance to the nearest centre",
+    "predicted_over_actual": "The sum of scores over the sum of labels",
     "events": "How many events there are",
 }
-_LATENCY_BOUNDS = np.array([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, np.inf])
+_HISTOGRAMS = {
+    "latency_seconds": (
+        "From an event's Kafka timestamp to the commit of its prediction.",
+        np.array([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, np.inf]),
+    ),
+    "label_delay_seconds": (
+        "From an event to its label.",
+        np.array(
+            [1, 3, 10, 30, 100, 300, 900, 1800, 3600, 10_800, 43_200, 86_400, 259_200, 604_800, 2_592_000, np.inf]
+        ),
+    ),
+}
 
 
 class Metrics(Collector):
@@ -57,8 +77,8 @@ class Metrics(Collector):
         self._lock = threading.Lock()
         self._values: dict[tuple[str, ...], float] = {}  # by name, role and further labels
         self._windows: dict[tuple[str, str], Window] = {}
-        self._latency = np.zeros((2, len(_LATENCY_BOUNDS)))  # counts and sums, by bucket
-        self._left_out = [np.zeros(0, np.bool_)]
+        self._buckets: dict[tuple[str, str], Array] = {}  # counts and sums, by name and role
+        self._flags: dict[tuple[str, str], Array] = {}
 
     def of_role(self, role: str) -> Self:
         view = copy.copy(self)
@@ -77,9 +97,11 @@ class Metrics(Collector):
     def count(self, name: str, amount: float = 1, *labels: str) -> None:
         self.set(name, (self.value(name, self._role, *labels) or 0) + amount, *labels)
 
-    def clear(self, *names: str) -> None:
+    def clear_gauges(self, but: tuple[str, ...]) -> None:
         with self._lock:
-            for key in [key for key in self._values if key[0] in names and key[1] == self._role]:
+            for key in [
+                key for key in self._values if key[0] in _GAUGES and key[0] not in but and key[1] == self._role
+            ]:
                 del self._values[key]
 
     def count_outcomes(self, **outcomes: int) -> None:
@@ -99,23 +121,28 @@ class Metrics(Collector):
     def set_model(self, version: int, committed_at: float | None) -> None:
         self.set("model_version", version)
         if committed_at is not None:
-            self.set("model_age_seconds", committed_at)  # turned into an age when it is scraped
+            self.set("model_age_seconds", committed_at)
 
-    def observe_latency(self, seconds: Array) -> None:
-        seconds = np.maximum(seconds, 0)  # the producer's clock may be ahead
-        buckets = np.searchsorted(_LATENCY_BOUNDS, seconds)
+    def observe(self, name: str, seconds: Array) -> None:
+        bounds, seconds = _HISTOGRAMS[name][1], np.fmax(seconds, 0)  # the producer's clock may be ahead
+        buckets = np.searchsorted(bounds, seconds)
+        added = np.array([np.bincount(buckets, weights, len(bounds)) for weights in (None, seconds)])
         with self._lock:
-            self._latency += [np.bincount(buckets, weights, len(_LATENCY_BOUNDS)) for weights in (None, seconds)]
+            self._buckets[name, self._role] = self._buckets.get((name, self._role), 0) + added
 
-    def note_left_out(self, flags: Array) -> None:
-        self._left_out[0] = recent = np.concatenate([self._left_out[0], flags])[-self._config.service.window :]
+    def note_share(self, name: str, flags: Array) -> None:
+        """Set a gauge to the share of true flags in the last window of them."""
+        recent = np.concatenate([self._flags.get((name, self._role), flags[:0]), flags])[-self._config.service.window :]
+        self._flags[name, self._role] = recent
         if len(recent):
-            self.set("served_left_out_ratio", recent.mean())
+            self.set(name, np.count_nonzero(recent) / len(recent))
 
     def window(self, model: str, stage: str) -> Window:
         with self._lock:
             if (model, stage) not in self._windows:
-                self._windows[model, stage] = Window(self._config.task_of(model), self._config.service.window)
+                self._windows[model, stage] = Window(
+                    self._config.task_of(model), self._config.service.window, self._config.threshold
+                )
             return self._windows[model, stage]
 
     def drop_windows(self, stage: str) -> None:
@@ -128,7 +155,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:
-            values, windows, latency = dict(self._values), dict(self._windows), self._latency.copy()
+            values, windows, buckets = dict(self._values), dict(self._windows), dict(self._buckets)
         pipeline = self._config.name
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
         for family, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
@@ -136,7 +163,7 @@ class Metrics(Collector):
                 families[name] = family(PREFIX + name, text, labels=["pipeline", "role", *labels])
         for (name, *label_values), value in values.items():
             families[name].add_metric(
-                [pipeline, *label_values], time.time() - value if name == "model_age_seconds" else value
+                [pipeline, *label_values], time.time() - value if name.endswith("_age_seconds") else value
             )
         rolling = {
             name: GaugeMetricFamily(
@@ -147,9 +174,11 @@ class Metrics(Collector):
         for (model, stage), window in windows.items():
             for name, value in window.metrics().items():
                 rolling[name].add_metric([pipeline, model, stage], value)
-        text = "From an event's Kafka timestamp to the commit of its prediction."
-        histogram = HistogramMetricFamily(PREFIX + "latency_seconds", text, labels=["pipeline"])
-        if latency.any():
-            buckets = zip(map(floatToGoString, _LATENCY_BOUNDS), np.cumsum(latency[0]).tolist(), strict=True)
-            histogram.add_metric([pipeline], list(buckets), latency[1].sum())
-        return (family for family in (*families.values(), *rolling.values(), histogram) if family.samples)
+        histograms = {
+            name: HistogramMetricFamily(PREFIX + name, text, labels=["pipeline", "role"])
+            for name, (text, _) in _HISTOGRAMS.items()
+        }
+        for (name, role), (counts, sums) in buckets.items():
+            cumulative = zip(map(floatToGoString, _HISTOGRAMS[name][1]), np.cumsum(counts).tolist(), strict=True)
+            histograms[name].add_metric([pipeline, role], list(cumulative), sums.sum())
+        return (family for family in (*families.values(), *rolling.values(), *histograms.values()) if family.samples)

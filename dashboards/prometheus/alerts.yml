@@ -43,3 +43,17 @@ groups:
         annotations:
           summary: The {{ $labels.role }} of {{ $labels.pipeline }} keeps failing to use Kafka or Redis.
           action: Its log names the server and the error, such as a Redis that is full.
+      - alert: LabelsSilent
+        expr: max by (pipeline) (stream_learner_labels_overdue_seconds{role="trainer"}) > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} has stopped learning, because its label topic has no newer labels."
+          action: Check the label producer. Learning goes on by itself when labels come again.
+      - alert: LabelPartitionIdle
+        expr: max by (pipeline) (stream_learner_label_partitions_idle{role="trainer"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A partition of the label topic of {{ $labels.pipeline }} is silent, and is no longer waited for.
+          action: Check its producer. If labels are just rare, raise `label.idle` or use fewer partitions.

@@ -33,6 +33,7 @@ class Position(msgspec.Struct, frozen=True):
 
     offsets: dict[str, dict[int, int]] = {}  # topic -> partition -> the next offset to read
     topic_ids: dict[str, str] = {}
+    label_floor: float | None = None  # the label topic's offsets leave out labels from before this time
 
 
 class Header(msgspec.Struct, frozen=True):

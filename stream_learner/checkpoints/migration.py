@@ -14,12 +14,17 @@ from stream_learner.state import flat_arrays
 
 
 def differences(stored: ModelConfig, configured: ModelConfig) -> list[str]:
-    """What changed, in words. The pipeline's name is no part of a model."""
-    old, new = (config.model_part() | {"name": None} for config in (stored, configured))
+    """What changed, in words, of the settings that a model depends on."""
+    old, new = map(_binding_part, (stored, configured))
     found = list(_differences(old, new, ""))
     if next(iter(stored.models)) != (first := next(iter(configured.models))):
         found.append(f"the first model is now {first!r}")
     return found
+
+
+def _binding_part(config: ModelConfig) -> dict[str, Any]:
+    label = {"field", "task", "classes", "max_classes"}
+    return config.model_dump(mode="json", include={"features": True, "models": True, "label": label})
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[str]:

@@ -28,11 +28,12 @@ if holder and holder ~= ARGV[1] and ARGV[3] ~= 'force' then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
 return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
 """
-# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token. A lease that ran out unclaimed is taken up again.
+# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token, warnings. A lapsed lease is taken up again.
 _RENEW = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'token')
 if head[1] ~= ARGV[3] or (head[2] or '') ~= ARGV[4] then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
+redis.call('HSET', KEYS[1], 'warnings', ARGV[5])
 return 1
 """
 # KEYS: lease. ARGV: owner.
@@ -70,7 +71,6 @@ class Head(msgspec.Struct, frozen=True):
     position: Position
     events_learned: int
     committed_at: float
-    warnings: list[str] = []
 
     @property
     def token(self) -> str:
@@ -125,6 +125,11 @@ class RedisStore:
                 f"{self._head} in Redis is damaged; delete that key, then use push or reset"
             ) from None
 
+    def warnings(self) -> list[str]:
+        """What the last active trainer found wrong with its input."""
+        with self._explained():
+            return msgspec.json.decode(self._redis.hget(self._head, "warnings") or "[]")
+
     def has_trainer(self) -> bool:
         with self._explained():
             return bool(self._redis.exists(self._lease))
@@ -175,8 +180,9 @@ class RedisStore:
         """Take the lease and raise the epoch, which fences every earlier writer. Returns 0 if another holds it."""
         return self._run(_ACQUIRE, [self._head, self._lease], [owner, int(seconds * 1000), "force" if force else ""])
 
-    def renew(self, owner: str, seconds: float, epoch: int, token: str) -> None:
-        if not self._run(_RENEW, [self._head, self._lease], [owner, int(seconds * 1000), epoch, token]):
+    def renew(self, owner: str, seconds: float, epoch: int, token: str, warnings: list[str]) -> None:
+        arguments = [owner, int(seconds * 1000), epoch, token, msgspec.json.encode(warnings)]
+        if not self._run(_RENEW, [self._head, self._lease], arguments):
             raise Fenced("the stored model is no longer this trainer's")
 
     def release(self, owner: str) -> None:

@@ -37,8 +37,9 @@ class Writer:
             self._good_chain = loaded.chain
         return loaded
 
-    def renew(self) -> None:
-        self._store.renew(self._owner, self._lease_seconds, self._epoch, self.head.token if self.head else "")
+    def renew(self, warnings: Sequence[str] = ()) -> None:
+        token = self.head.token if self.head else ""
+        self._store.renew(self._owner, self._lease_seconds, self._epoch, token, list(warnings))
 
     def release(self) -> None:
         self._store.release(self._owner)
@@ -48,7 +49,7 @@ class Writer:
         if version > max(self._highest_version, self.head.version if self.head else 0):
             self._highest_version = version + _VERSIONS_UNWITNESSED
 
-    def commit(self, pipeline: Pipeline, position: Position, warnings: Sequence[str] = ()) -> Head:
+    def commit(self, pipeline: Pipeline, position: Position) -> Head:
         parent = self.head
         # Counted before it is sent: a commit whose reply is lost may have been served.
         version = self._highest_version = max(self._highest_version, parent.version if parent else 0) + 1
@@ -60,7 +61,7 @@ class Writer:
             if parent and since is not None
             else ([link], self._good_chain)
         )
-        head = Head(version, chain, previous, position, pipeline.events_learned, time.time(), list(warnings))
+        head = Head(version, chain, previous, position, pipeline.events_learned, time.time())
         self._store.commit(self._epoch, parent, head, blob)
         self.head, self._good_chain, self._continues = head, chain, (pipeline, format.clocks(pipeline))
         return head

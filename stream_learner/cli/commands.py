@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated
 
@@ -74,6 +75,8 @@ def train(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")] = None,
     predictions: Annotated[Path | None, typer.Option(help="Where to write what was predicted before learning.")] = None,
     staleness: Annotated[int, typer.Option(min=1, help="Predict from a model refreshed every N events.")] = 1,
+    labels: Annotated[Path | None, typer.Option(help="A file of labels, joined to the events by id and time.")] = None,
+    labels_complete: Annotated[bool, typer.Option("--labels-complete", help="No label is still to come.")] = False,
     as_json: AsJson = False,
     quiet: Quiet = False,
     separator: Separator = None,
@@ -85,33 +88,44 @@ def train(
     from stream_learner.account import Account
     from stream_learner.checkpoints import format
     from stream_learner.events.files import EventFile
+    from stream_learner.join.files import FileJoin
     from stream_learner.metrics.measures import paired
     from stream_learner.metrics.trackers import Totals
     from stream_learner.pipeline import Pipeline
     from stream_learner.staleness import learn_stale
 
-    protect_inputs([output, predictions], [config, data])
+    protect_inputs([output, predictions], [config, data, *filter(None, [labels])])
     if not quiet:
         announce_compiling()
     pipeline = Pipeline.from_config(config)
     label, account = pipeline.config.label, Account(pipeline.config)
-    totals = {name: Totals(pipeline.config.task_of(name)) for name in pipeline.config.models}
+    totals = {name: Totals(pipeline.config.task_of(name), pipeline.config.threshold) for name in pipeline.config.models}
     options = file_options(separator, skip_rows, decimal, encoding)
     with ExitStack() as stack:
         file = stack.enter_context(EventFile(data, options, pipeline.config.known_fields))
-        file.require([*pipeline.config.features.fields, *([label.field] if label else [])])
+        join = None
+        if labels:
+            label_file = stack.enter_context(EventFile(labels, options, pipeline.config.known_fields))
+            join = FileJoin(pipeline.config, label_file, labels_complete)
+        needed = [*(join.fields if join else [label.field]), *filter(None, [label.weight])] if label else []
+        file.require([*pipeline.config.features.fields, *needed])
         # Opened first, so that a path that cannot be written does not cost a whole run.
         model_file, lines = (stack.enter_context(replacing(path)) if path else None for path in (output, predictions))
-        chunks = file.chunks(pipeline.config.number_fields)
+        chunks = (
+            (chunk, join.labels_for(chunk) if join else None) for chunk in file.chunks(pipeline.config.number_fields)
+        )
         with progress("Learning", quiet) as advance:
-            for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else map(pipeline.learn, chunks):
+            for results in (
+                learn_stale(pipeline, chunks, staleness) if staleness > 1 else starmap(pipeline.learn, chunks)
+            ):
                 account.add(results)
                 for name, output_of_model in results.outputs.items():
                     totals[name].add(paired(output_of_model, results.targets))
                 if lines:
                     lines.write(results.to_json_lines())
                 advance(file.fraction_read, account.events)
-        for warning in (*file.notes, *account.warnings(), *account.label_warnings()):
+        joined, join_warnings = join.finish() if join else ({}, [])
+        for warning in (*file.notes, *account.warnings(), *account.label_warnings(), *join_warnings):
             say(f"warning: {warning}")
         if not pipeline.events_learned:
             cause = "has no events" if not account.events else "has no usable event" + " with a label" * bool(label)
@@ -120,7 +134,7 @@ def train(
             model_file.write(format.encode(pipeline))
     if as_json or not quiet:
         metrics = {name: totals[name].metrics() for name in totals}
-        show(account.report() | {"events_learned": pipeline.events_learned, "models": metrics}, as_json)
+        show(account.report() | {"events_learned": pipeline.events_learned, "join": joined, "models": metrics}, as_json)
     if not (quiet or as_json):
         say(f"Saved the model to {output}." if output else "The model was not saved; give -o FILE to keep it.")
 
@@ -132,6 +146,9 @@ def predict(
     horizon: Annotated[
         str, typer.Option(help="How soon the events follow the training data: next, near or far.")
     ] = "far",
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Predict the positive class above this score.")
+    ] = None,
     separator: Separator = None,
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
@@ -144,6 +161,8 @@ def predict(
 
     announce_compiling()
     pipeline = Pipeline.load(model)
+    if threshold is not None:
+        pipeline.retune(pipeline.config.with_threshold(threshold))
     account, options = Account(pipeline.config), file_options(separator, skip_rows, decimal, encoding)
     with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)

@@ -41,6 +41,7 @@ class EventBatch(NamedTuple):
     numbers: Array  # [events, number fields]; NaN where missing
     tokens: Tokens
     labels: list[Any]  # as they came; None where missing
+    weights: list[Any] | None  # likewise, if a field holds them
 
 
 @dataclass

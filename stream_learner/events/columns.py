@@ -137,7 +137,7 @@ def _read_tokens(
 
 
 class ColumnReader:
-    """Reads cells whose columns are the number, category and text fields, the label and the id."""
+    """Reads cells whose columns are the number, category and text fields, any weight, the label and the id."""
 
     def __init__(self, features: Features) -> None:
         self._fields = features.fields
@@ -156,8 +156,9 @@ class ColumnReader:
             rows, fields = np.nonzero(unusual)
             self._spell_out(cells, np.delete(np.arange(len(cells.starts)), list(rejections))[rows], fields, rejections)
         labels = unpack(cells.gather(starts[:, -2], limits.ECHO_BYTES, stand_in=EMPTY_OBJECT))
+        weights = unpack(cells.gather(starts[:, -3])) if starts.shape[1] > len(self._fields) + 2 else None
         ids = cells.gather(starts[:, -1], limits.ECHO_BYTES)
-        return EventBatch(*columns, labels), Receipt(rejections, tally[_MISSING], tally[_CUT], ids)
+        return EventBatch(*columns, labels, weights), Receipt(rejections, tally[_MISSING], tally[_CUT], ids)
 
     def _read_usual(self, data: Array, starts: Array, unusual: Array, tally: Array) -> tuple[Array, Tokens] | None:
         """The columns, or None if any cell is unusual."""

@@ -1,7 +1,7 @@
 """Any accepted form of events into batches of the configured fields."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,11 @@ def root(field: str) -> str:
     return field.partition(".")[0]
 
 
-class Decoder:
-    def __init__(self, config: ModelConfig) -> None:
-        self._features = config.features.fields
-        fields = [*self._features, config.label.field if config.label else config.id, config.id]
+class CellReader:
+    """Any form of events into cells, a column for each field. A table must have the `required` fields."""
+
+    def __init__(self, fields: list[str], required: list[str]) -> None:
+        self._required = required
         self._keys = list(dict.fromkeys([*fields, *map(root, fields)]))
         position = {key: index for index, key in enumerate(self._keys)}
         self._key_of_column = np.array([position[field] for field in fields])
@@ -36,16 +37,15 @@ class Decoder:
             if "." in field
         ]
         self._records = RecordReader(self._keys)
-        self._columns = ColumnReader(config.features)
 
-    def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
+    def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         is_table = hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
         for cells, rejections in self._from_table(events) if is_table else self._from_records(events):
             by_key = cells.starts
             cells.starts = by_key.take(self._key_of_column, axis=1)
             for column, key, path in self._paths:
                 cells.reach(column, by_key[:, key].copy(), path)
-            yield self._columns.read(cells, rejections)
+            yield cells, rejections
 
     def _from_records(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         if type(events) is list and 0 < len(events) <= _RECORDS_A_PIECE:
@@ -64,8 +64,19 @@ class Decoder:
         from stream_learner.events import tables  # Arrow is slow to import, and the service never needs it
 
         columns, names, length = tables.named_columns(table, self._keys)
-        require_fields(self._features, names, "the table")
+        require_fields(self._required, names, "the table")
         return tables.table_cells(columns, self._keys, length, _TABLE_ROWS_A_PIECE)
+
+
+class Decoder:
+    def __init__(self, config: ModelConfig) -> None:
+        label, features = config.label, config.features.fields
+        weight = [label.weight] if label and label.weight else []
+        self._cells = CellReader([*features, *weight, label.field if label else config.id, config.id], features)
+        self._columns = ColumnReader(config.features)
+
+    def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
+        return starmap(self._columns.read, self._cells.read(events))
 
 
 def require_fields(fields: Sequence[str], names: Sequence[str], source: str, advice: str = "") -> None:

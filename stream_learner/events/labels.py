@@ -18,6 +18,11 @@ _CACHED_SPELLINGS = 4096
 class Targets(NamedTuple):
     values: Array  # finite where the event is to be learned
     classes: Array  # how many classes were known before each event
+    weights: Array
+
+    @classmethod
+    def none(cls, events: int, classes: int) -> "Targets":
+        return cls(np.full(events, np.nan), np.full(events, classes), np.ones(events))
 
 
 def class_key(value: Any) -> str | None:
@@ -64,7 +69,7 @@ class Labels:
             for index, label in enumerate(labels):
                 known[index] = len(self.classes)
                 values[index] = self._read_one(label, add_classes)
-        return Targets(values, known)
+        return Targets(values, known, np.ones(len(labels)))
 
     def _read_one(self, label: Any, add_classes: bool) -> float:
         if isinstance(label, list | dict):

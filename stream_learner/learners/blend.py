@@ -36,12 +36,12 @@ def blended(blend: Array, margins: Array) -> float:
 
 
 @inline
-def fit(blend: Array, margins: Array, label: float, forgetting: float, floor: float) -> float:
+def fit(blend: Array, margins: Array, label: float, weight: float, forgetting: float, floor: float) -> float:
     """Learn one event, and return the probability that it had before."""
     margin = blended(blend, margins)
     chance = sigmoid(margin)
-    curvature = chance * (1 - chance)
-    pull = curvature * margin - (chance - label)
+    curvature = weight * chance * (1 - chance)
+    pull = curvature * margin - weight * (chance - label)
     for row in range(INPUTS):
         blend[_TARGET, row] = (1 - forgetting) * blend[_TARGET, row] + pull * margins[row]
         slope = blend[_TARGET, row] + _RIDGE * (blend[_PRIOR, row] - blend[WEIGHTS, row])

@@ -36,7 +36,6 @@ _NEXT, _NEAR, _FAR = _HORIZONS.values()
 _FORGETTING = (1e-4, 4e-4, 0.0)
 _LEAST_WEIGHT = 0.005  # at zero, a blend that trusts no lane would not even rank events
 _FIT_ALL_UNTIL, _FITTED_SHARE = 2000, 0.25  # later, the older horizons are fitted on a sample
-_TICK, _POSITIVES = range(2)
 
 
 class LogisticSettings(LearnerSettings):
@@ -46,7 +45,9 @@ class LogisticSettings(LearnerSettings):
 class _State(NamedTuple):
     table: Table
     blends: Array  # for each horizon
-    snapshots: Array  # for each horizon: the clock, and the positives so far, when its weights were current
+    ticks: Array  # for each horizon: the clock when its weights were current
+    masses: Array  # for each horizon: the weight of each class until then
+    class_counts: Array
     far_scaling: Array  # [number fields, (mean, deviation)]
 
 
@@ -70,7 +71,7 @@ class _Row(NamedTuple):
 @inline
 def _margins(state: _State, horizon: int, size: int, row: _Row) -> None:
     """The blend's inputs for a row: each lane's margin at a horizon's snapshot, and the base rate's."""
-    table, tick = state.table, state.snapshots[horizon, _TICK]
+    table, tick = state.table, state.ticks[horizon]
     older = _NEAR_WEIGHTS if horizon == _NEAR else _FAR_WEIGHTS
     total = spread(0.0)
     for index in range(np.uint64(size)):
@@ -80,21 +81,20 @@ def _margins(state: _State, horizon: int, size: int, row: _Row) -> None:
     store(row.lanes, 0, total)
     for lane in range(LANES):
         row.margins[lane] = min(max(row.lanes[lane], -_LANE_MARGIN), _LANE_MARGIN)
-    positives = state.snapshots[horizon, _POSITIVES]
-    row.margins[LANES] = np.log(np.float32((positives + 1) / (tick - positives + 1)))
+    row.margins[LANES] = np.log(np.float32((state.masses[horizon, 1] + 1) / (state.masses[horizon, 0] + 1)))
 
 
 @inline
-def _descend(state: _State, size: int, label: float, row: _Row) -> None:
+def _descend(state: _State, size: int, label: float, weight: float, row: _Row) -> None:
     """One step of every lane, from the margins in `row.lanes`."""
     table, norm = state.table, np.float32(0)
     for index in range(np.uint64(size)):
         norm += row.values[index] * row.values[index]
     for lane in range(LANES):
-        row.lanes[lane] = blend.sigmoid(row.lanes[lane]) - label
+        row.lanes[lane] = weight * (blend.sigmoid(row.lanes[lane]) - label)
     errors, decays = load(row.lanes, 0), load(_DECAYS, 0)
     rates = load(_RATES, 0) / spread(math.sqrt(norm))
-    now, near, far = table.clock[0], state.snapshots[_NEAR, _TICK], state.snapshots[_FAR, _TICK]
+    now, near, far = table.clock[0], state.ticks[_NEAR], state.ticks[_FAR]
     for index in range(np.uint64(size)):
         slot = row.slots[index]
         stored, stamp = table.rows[slot], table.stamps[slot]
@@ -111,13 +111,19 @@ def _descend(state: _State, size: int, label: float, row: _Row) -> None:
 
 
 @inline
+def _take_snapshot(state: _State, horizon: int) -> None:
+    state.ticks[horizon] = state.ticks[_NEXT]
+    for index in range(state.masses.shape[1]):
+        state.masses[horizon, index] = state.masses[_NEXT, index]
+
+
+@inline
 def _take_snapshots(state: _State, events: Encoded, event: int) -> None:
-    snapshots = state.snapshots
-    tick, positives, far = snapshots[_NEXT, _TICK], snapshots[_NEXT, _POSITIVES], snapshots[_FAR, _TICK]
+    tick, far = state.ticks[_NEXT], state.ticks[_FAR]
     if tick % NEAR_EVENTS == 0:
-        snapshots[_NEAR, _TICK], snapshots[_NEAR, _POSITIVES] = tick, positives
+        _take_snapshot(state, _NEAR)
     if tick >= max(8, far + far // 2):
-        snapshots[_FAR, _TICK], snapshots[_FAR, _POSITIVES] = tick, positives
+        _take_snapshot(state, _FAR)
         for field in range(len(state.far_scaling)):
             state.far_scaling[field, 0] = events.numbers.means[event, field]
             state.far_scaling[field, 1] = events.numbers.deviations[event, field]
@@ -135,7 +141,7 @@ def _far_row(state: _State, events: Encoded, event: int, intercept: int, bins: b
 def _run(
     state: _State,
     events: Encoded,
-    labels: Array,
+    targets: Targets,
     horizon: int,
     intercept: int,
     bins: bool,
@@ -144,7 +150,7 @@ def _run(
     out: Array,
 ) -> None:
     for event in range(len(out)):
-        label, tick = labels[event], state.table.clock[0]
+        label, weight, tick = targets.values[event], targets.weights[event], state.table.clock[0]
         size = sparse_row(events.hashed, event, events.numbers.z[event], intercept, bins, row.slots, row.values)
         if np.isfinite(label):
             _take_snapshots(state, events, event)
@@ -152,15 +158,16 @@ def _run(
                 # These two stay positive. After the concept flips, old lanes are reliably wrong,
                 # and a blend that made use of that would invert the current ones.
                 _margins(state, _NEAR, size, row)
-                blend.fit(state.blends[_NEAR], row.margins, label, _FORGETTING[_NEAR], _LEAST_WEIGHT)
+                blend.fit(state.blends[_NEAR], row.margins, label, weight, _FORGETTING[_NEAR], _LEAST_WEIGHT)
                 _margins(state, _FAR, _far_row(state, events, event, intercept, bins, far), far)
-                blend.fit(state.blends[_FAR], far.margins, label, _FORGETTING[_FAR], _LEAST_WEIGHT)
+                blend.fit(state.blends[_FAR], far.margins, label, weight, _FORGETTING[_FAR], _LEAST_WEIGHT)
         _margins(state, _NEXT, size, row)
         if np.isfinite(label):
-            chance = blend.fit(state.blends[_NEXT], row.margins, label, _FORGETTING[_NEXT], -np.inf)
-            state.table.clock[0] = state.snapshots[_NEXT, _TICK] = tick + 1
-            state.snapshots[_NEXT, _POSITIVES] += int(label)
-            _descend(state, size, label, row)
+            chance = blend.fit(state.blends[_NEXT], row.margins, label, weight, _FORGETTING[_NEXT], -np.inf)
+            state.table.clock[0] = state.ticks[_NEXT] = tick + 1
+            state.masses[_NEXT, int(label)] += weight
+            state.class_counts[int(label)] += 1
+            _descend(state, size, label, weight, row)
         else:
             chance = blend.sigmoid(blend.blended(state.blends[horizon], row.margins))
         out[event, 0], out[event, 1] = 1 - chance, chance
@@ -176,7 +183,9 @@ class Logistic(Learner):
         self._state = _State(
             Table.zeros(table_size(layout), 4 * LANES, np.float32),
             np.array([blend.new_blend(prior) for prior in (equal, equal, slowest)]),
-            np.zeros((len(_HORIZONS), 2), np.int64),
+            np.zeros(len(_HORIZONS), np.int64),
+            np.zeros((len(_HORIZONS), 2)),
+            np.zeros(2, np.int64),
             np.zeros((len(layout.numbers), 2)),
         )
 
@@ -185,21 +194,21 @@ class Logistic(Learner):
         return self._state._asdict()
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
-        return self._run(events, targets.values, _NEXT)
+        return self._run(events, targets, _NEXT)
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return self._run(events, np.full(len(events.numbers.z), np.nan), _HORIZONS[horizon])
+        return self._run(events, Targets.none(len(events.numbers.z), 2), _HORIZONS[horizon])
 
-    def _run(self, events: Encoded, labels: Array, horizon: int) -> Array:
-        out = np.empty((len(labels), 2))
-        _run(self._state, events, labels, horizon, self._layout.slots, self._settings.bins, *_Row.pair(events), out)
+    def _run(self, events: Encoded, targets: Targets, horizon: int) -> Array:
+        out = np.empty((len(targets.values), 2))
+        _run(self._state, events, targets, horizon, self._layout.slots, self._settings.bins, *_Row.pair(events), out)
         return out
 
     def describe(self, classes: list[str]) -> dict[str, Any]:
-        events, positives = self._state.snapshots[_NEXT].tolist()
+        counts = self._state.class_counts.tolist()
         return {
-            "events_learned": events,
-            "class_counts": dict(zip(classes, (events - positives, positives), strict=True)),
+            "events_learned": sum(counts),
+            "class_counts": dict(zip(classes, counts, strict=True)),
             "blends": {name: self._state.blends[index, blend.WEIGHTS].tolist() for name, index in _HORIZONS.items()},
         }
 
@@ -212,6 +221,7 @@ class Logistic(Learner):
             for fields in numbers
         )
         self._state.table.copy_rows(here, old._state.table, there)
-        self._state.blends[:], self._state.snapshots[:] = old._state.blends, old._state.snapshots
+        for name in ("blends", "ticks", "masses", "class_counts"):
+            getattr(self._state, name)[:] = getattr(old._state, name)
         self._state.far_scaling[numbers[0]] = old._state.far_scaling[numbers[1]]
         return True

@@ -27,7 +27,7 @@ _FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL = 256, 10
 
 _WEIGHT, _MEAN, _SQUARES = range(3)
 _DISTINCT, _EVENTS, _TOKENS = range(3)
-_VALUE, _CLASS = range(2)
+_VALUE, _CLASS, _HELD_WEIGHT = range(3)
 _LOG, _FACTOR = range(2)
 
 
@@ -45,7 +45,7 @@ class _State(NamedTuple):
     totals: Array  # [runs]
     moments: Array  # [numbers, (weight, mean, sum of squared deviations)]
     runs: Array  # [runs, (distinct tokens, events, tokens)]
-    waiting: Array  # [numbers, _WAITING, (value, class)]
+    waiting: Array  # [numbers, _WAITING, (value, class, weight)]
     waiting_count: Array  # [numbers]
     had_scale: Array  # [numbers]
 
@@ -126,7 +126,9 @@ def _forget(state: _State, classes: int, keep: float) -> None:
 
 
 @inline
-def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes: int, keep: float) -> None:
+def _count_tokens(
+    state: _State, hashed: Slots, event: int, label: int, event_weight: float, classes: int, keep: float
+) -> None:
     table = state.table
     for run in range(len(hashed.kinds)):
         at = event * len(hashed.kinds) + run
@@ -140,7 +142,7 @@ def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes:
         weight = min(1.0, max(_FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL * usual) / length)
         stats[_EVENTS] += 1
         stats[_TOKENS] += weight * length
-        state.totals[run, label] += weight * length
+        state.totals[run, label] += event_weight * weight * length
         for token in tokens:
             slot = hashed.slots[token]
             if table.stamps[slot] == 0:
@@ -149,16 +151,16 @@ def _count_tokens(state: _State, hashed: Slots, event: int, label: int, classes:
                 fading = _fading(table, slot, keep)
                 for index in range(classes):
                     table.rows[slot, index] *= fading
-            table.rows[slot, label] += weight * min(hashed.counts[token], most_repeats)
+            table.rows[slot, label] += event_weight * weight * min(hashed.counts[token], most_repeats)
             table.stamps[slot] = table.clock[0]
 
 
 @inline
-def _add_number(moments: Array, label: int, value: float) -> None:
+def _add_number(moments: Array, label: int, value: float, weight: float) -> None:
     step = value - moments[_MEAN, label]
-    moments[_WEIGHT, label] += 1
-    moments[_MEAN, label] += step / moments[_WEIGHT, label]
-    moments[_SQUARES, label] += step * (value - moments[_MEAN, label])
+    moments[_WEIGHT, label] += weight
+    moments[_MEAN, label] += weight * step / moments[_WEIGHT, label]
+    moments[_SQUARES, label] += weight * step * (value - moments[_MEAN, label])
 
 
 @inline
@@ -168,7 +170,7 @@ def _start_over(moments: Array) -> None:
 
 
 @inline
-def _count_numbers(state: _State, numbers: Scaled, event: int, label: int) -> None:
+def _count_numbers(state: _State, numbers: Scaled, event: int, label: int, weight: float) -> None:
     for field in range(len(state.moments)):
         value, moments, waiting = numbers.raw[event, field], state.moments[field], state.waiting[field]
         if np.isnan(value):
@@ -180,16 +182,20 @@ def _count_numbers(state: _State, numbers: Scaled, event: int, label: int) -> No
         plausible, kept = abs(value - mean) <= reach, 0
         count = min(state.waiting_count[field], _WAITING)
         for index in range(1 if count == _WAITING and not plausible else 0, count):  # the oldest makes room
-            held, held_label = waiting[index, _VALUE], waiting[index, _CLASS]
+            held, held_label, held_weight = waiting[index, _VALUE], waiting[index, _CLASS], waiting[index, _HELD_WEIGHT]
             if abs(held - mean) <= reach and 0 <= held_label < moments.shape[1]:
-                _add_number(moments, int(held_label), held)
+                _add_number(moments, int(held_label), held, held_weight)
             else:
-                waiting[kept, _VALUE], waiting[kept, _CLASS] = held, held_label
+                waiting[kept, _VALUE], waiting[kept, _CLASS], waiting[kept, _HELD_WEIGHT] = (
+                    held,
+                    held_label,
+                    held_weight,
+                )
                 kept += 1
         if plausible:
-            _add_number(moments, label, value)
+            _add_number(moments, label, value, weight)
         else:
-            waiting[kept, _VALUE], waiting[kept, _CLASS] = value, label
+            waiting[kept, _VALUE], waiting[kept, _CLASS], waiting[kept, _HELD_WEIGHT] = value, label, weight
         state.waiting_count[field] = kept + (not plausible)
 
 
@@ -206,14 +212,14 @@ def _run(
         _weigh_numbers(state, events.numbers, event, classes, evidence)
         _normalise(evidence, classes, out[event])
         if np.isfinite(targets.values[event]):
-            label = int(targets.values[event])
+            label, weight = int(targets.values[event]), targets.weights[event]
             state.table.clock[0] += 1
             if keep != 1:
                 _forget(state, classes, keep)
             state.class_counts[label] += 1
-            state.class_weights[label] += 1
-            _count_tokens(state, events.hashed, event, label, classes, keep)
-            _count_numbers(state, events.numbers, event, label)
+            state.class_weights[label] += weight
+            _count_tokens(state, events.hashed, event, label, weight, classes, keep)
+            _count_numbers(state, events.numbers, event, label, weight)
 
 
 def _width(classes: int) -> int:
@@ -240,7 +246,7 @@ class NaiveBayes(Learner):
             np.zeros((runs, width)),
             np.zeros((numbers, 3, width)),
             np.zeros((runs, 3)),
-            np.zeros((numbers, _WAITING, 2)),
+            np.zeros((numbers, _WAITING, 3)),
             np.zeros(numbers, np.int64),
             np.zeros(numbers, np.int64),
         )
@@ -282,8 +288,7 @@ class NaiveBayes(Learner):
         return out
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        size = len(events.numbers.z)
-        return self.learn(events, Targets(np.full(size, np.nan), np.full(size, self._classes)))
+        return self.learn(events, Targets.none(len(events.numbers.z), self._classes))
 
     def describe(self, classes: list[str]) -> dict[str, Any]:
         counts = self._state.class_counts.tolist()

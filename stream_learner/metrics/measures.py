@@ -28,14 +28,14 @@ def paired(output: Output, targets: Array) -> Array:
     return np.column_stack([chances, (output.choices == targets) & (chances > 0)])
 
 
-def sums(task: str, pairs: Array) -> dict[str, float]:
+def sums(task: str, pairs: Array, threshold: float = 0.5) -> dict[str, float]:
     """The metrics that are means over events, each times the number of events."""
     first, second = pairs.T
     if task == "clustering":
         return {"kmeans_cost": float(np.square(first).sum())}
     if task == "regression":
         return {"mse": float(np.square(first - second).sum()), "mae": float(np.abs(first - second).sum())}
-    chances, hits = (np.where(second, first, 1 - first), (first > 0.5) == second) if task == "binary" else pairs.T
+    chances, hits = (np.where(second, first, 1 - first), (first > threshold) == second) if task == "binary" else pairs.T
     return {"log_loss": float(-np.log(np.maximum(chances, _LEAST_CHANCE)).sum()), "accuracy": float(hits.sum())}
 
 

@@ -14,8 +14,8 @@ _LOGIT_RANGE, _BINS = 40.0, 1 << 17
 class Window:
     """Exact metrics over the last `size` pairs. One thread may add while another reads."""
 
-    def __init__(self, task: str, size: int) -> None:
-        self.task = task
+    def __init__(self, task: str, size: int, threshold: float = 0.5) -> None:
+        self.task, self._threshold = task, threshold
         self.added = 0
         self._pairs = np.empty((size, 2))
         self._lock = threading.Lock()
@@ -33,24 +33,26 @@ class Window:
             pairs = self._pairs[: self.added].copy()
         if not len(pairs):
             return {}
-        metrics = {name: total / len(pairs) for name, total in measures.sums(self.task, pairs).items()}
+        metrics = {name: total / len(pairs) for name, total in measures.sums(self.task, pairs, self._threshold).items()}
         if self.task == "binary" and (auc := measures.auc(*pairs.T)) is not None:
             metrics["auc"] = auc
+        if self.task in ("binary", "regression") and (actual := pairs[:, 1].sum()):
+            metrics["predicted_over_actual"] = float(pairs[:, 0].sum() / actual)
         return metrics | {"events": len(pairs)}
 
 
 class Totals:
     """Metrics over all pairs. They are exact, except that AUC ties scores within 0.0006 in log-odds."""
 
-    def __init__(self, task: str) -> None:
-        self.task = task
+    def __init__(self, task: str, threshold: float = 0.5) -> None:
+        self.task, self._threshold = task, threshold
         self._events = 0
         self._sums: dict[str, float] = defaultdict(float)
         self._counts = np.zeros((2, _BINS + 1), np.int64)
 
     def add(self, pairs: Array) -> None:
         self._events += len(pairs)
-        for name, total in measures.sums(self.task, pairs).items():
+        for name, total in measures.sums(self.task, pairs, self._threshold).items():
             self._sums[name] += total
         if self.task == "binary":
             scores, labels = pairs.T

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from stream_learner.events.labels import Targets
 from stream_learner.learners import KINDS, learner_class
 from stream_learner.learners.logistic import Logistic
 from tests.learners import conformance
@@ -83,7 +84,7 @@ def test_check_catches_a_broken_learner(check, broken, monkeypatch):
 
 def test_check_catches_a_learner_that_learns_when_it_predicts(monkeypatch):
     def predict(self, events, horizon):
-        return self._run(events, np.ones(len(events.numbers.z)), 0)
+        return self._run(events, Targets(*np.ones((3, len(events.numbers.z)))), 0)
 
     monkeypatch.setattr(Logistic, "predict", predict)
     with pytest.raises(AssertionError):

@@ -68,7 +68,7 @@ def test_older_horizons_never_invert_a_model_that_has_adapted(horizon):
 
 def test_a_stale_model_follows_a_flip():
     events = streams.events(20_000) + streams.events(6000, seed=1, flipped=True)
-    scores = np.concatenate([part.score for part in learn_stale(streams.pipeline(), [events], 1000)])
+    scores = np.concatenate([part.score for part in learn_stale(streams.pipeline(), [(events, None)], 1000)])
     assert auc(events[-3000:], scores[-3000:]) > 0.82
 
 

@@ -42,6 +42,10 @@ def test_every_panel_has_data_and_the_alerts_see_bad_events(rig, local_program, 
     rig.configure(read_yaml(ROOT / "examples" / "quickstart.yaml"))
     cli(COMPOSE["topic"]["command"][0], rig.path)
     roles = [rig.start(COMPOSE[name]["command"][0]) for name in ("trainer", "scorer", "evaluator")]
+    joined = rig.enter_context(Rig(rig.addresses, tmp_path))
+    joined.configure(clicks.CONFIG | {"label": clicks.CONFIG["label"] | {"topic": f"{joined.name}.labels"}})
+    cli("topics", joined.path)
+    roles.append(joined.start("trainer"))
     prometheus = start_prometheus(local_program("prometheus"), tmp_path, [f"{HOST}:{role.port}" for role in roles])
     rig.callback(prometheus.kill)
     prometheus.start()
@@ -53,7 +57,8 @@ def test_every_panel_has_data_and_the_alerts_see_bad_events(rig, local_program, 
         return json.loads(body)["data"] if status == 200 else {}
 
     def has_data(expression):
-        events = [event.replace(b'"query"', b'"renamed"') for event in next(chunks)]
+        events = [b'{"clicked":%d,' % (index % 2) + event[1:] for index, event in enumerate(next(chunks)[0])]
+        events = [event.replace(b'"query"', b'"renamed"') for event in events]
         rig.produce(events + [b"not json", b'{"clicked": "maybe"}'] * 10)
         query = expression.replace("$pipeline", rig.name).replace("$__rate_interval", "5s")
         return [series for series in api("query", query=query).get("result", []) if series["value"][1] != "NaN"]
@@ -65,7 +70,7 @@ def test_every_panel_has_data_and_the_alerts_see_bad_events(rig, local_program, 
         wait_for(lambda alert=alert: has_data(f'ALERTS{{alertname="{alert}"}}'), 60, alert)
     rules = [rule for group in api("rules")["groups"] for rule in group["rules"]]
     used = {name for rule in rules for name in re.findall(r"stream_learner_\w+", rule["query"])}
-    assert used <= set(api("label/__name__/values"))
+    wait_for(lambda: used <= set(api("label/__name__/values")))
     assert {rule["health"] for rule in rules} == {"ok"}
 
 

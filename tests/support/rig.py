@@ -135,11 +135,11 @@ class Rig(ExitStack):
         found = self.admin.list_topics(timeout=30).topics.get(topic)
         return [index for index, partition in found.partitions.items() if partition.leader >= 0] if found else []
 
-    def produce(self, values, keys=None, topic=None, partition=-1, **settings):
+    def produce(self, values, keys=None, topic=None, partition=-1, times=None, **settings):
         producer, failures = self.producer(**{"queue.buffering.max.messages": 0} | settings), []
         report = lambda error, _: error and failures.append(error)  # noqa: E731
-        for value, key in zip(values, keys or [None] * len(values), strict=True):
-            producer.produce(topic or self.deployment.events, value, key, partition, report)
+        for value, key, when in zip(values, keys or [None] * len(values), times or [0] * len(values), strict=True):
+            producer.produce(topic or self.deployment.events, value, key, partition, report, timestamp=when)
         assert (producer.flush(120), failures) == (0, [])
 
     def read(self, topic, isolation="read_committed"):
