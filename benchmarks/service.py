@@ -55,7 +55,7 @@ def bare_rates(rig, total, answers):
         rig.create_topic(topic)
     consumer, producer = open_consumer(settings, f"{topic}.{answers}"), open_producer(settings, [1 << 20], topic)
     with closing(consumer), closing(producer):
-        consumer.subscribe([rig.deployment.events])
+        consumer.subscribe({rig.deployment.events: ""})
         while done < total:
             records, offsets, membership = consumer.poll(10_000, 0.1)
             values = records.column("value")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from consumers.feeds import SCORE_ONLY
 from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
@@ -14,6 +15,7 @@ from consumers.reading import read_to_end
 from consumers.role import require_same_model
 from consumers.settings import Deployment
 from consumers.topics import prepare_topics
+from stream_learner.checkpoints.format import Position
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import REASONS, Rejection
 from stream_learner.pipeline import Pipeline
@@ -22,7 +24,7 @@ _REPLAY_OF = "stream-learner.dead-letter"
 
 
 class DeadLetter(NamedTuple):
-    place: str  # in the dead-letter topic
+    place: str  # the dead-letter topic's id, and the partition and offset there
     key: bytes | None
     value: bytes
     about: dict[str, str]  # its headers: source, reason, detail, and perhaps field and cut
@@ -54,13 +56,15 @@ def pending(deployment: Deployment, cluster: Cluster, reason: str | None) -> Ite
     """The dead letters that were not replayed yet. The retries topic is the record of those that were."""
     if reason not in (None, *REASONS):
         raise ConfigError(f"unknown reason {reason!r}; the reasons are {', '.join(REASONS)}")
+    topic_id = "".join(topic.id for topic in cluster.topics([deployment.dead_letters]).values())
     replayed = {
         _text_headers(headers).get(_REPLAY_OF)
         for records in read_to_end(deployment, cluster, deployment.retries)
         for headers in records.column("headers")
     }
     for records in read_to_end(deployment, cluster, deployment.dead_letters):
-        columns = records.sources(), records.column("key"), records.column("value"), records.column("headers")
+        places = [f"{topic_id}/{source.partition('/')[2]}" for source in records.sources()]
+        columns = places, records.column("key"), records.column("value"), records.column("headers")
         letters = (DeadLetter(p, k, v or b"", _text_headers(h)) for p, k, v, h in zip(*columns, strict=True))
         yield [
             letter
@@ -85,6 +89,13 @@ def read_fixes(path: Path) -> dict[str, bytes]:
     }
 
 
+def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Position) -> Headers:
+    """If the trainer reads the original under a configuration that accepts it, the replay must not be learned too."""
+    topic, partition, offset = letter.about.get("source", "/0/-1").rsplit("/", 2)
+    is_read_again = int(offset) >= position.configured_at.get(topic, {}).get(int(partition), 0)
+    return [(_REPLAY_OF, letter.place.encode()), *([SCORE_ONLY] if is_now_accepted and is_read_again else [])]
+
+
 def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) -> tuple[int, int]:
     """Returns how many were sent, and how many were not."""
     sent = left = 0
@@ -93,16 +104,17 @@ def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) 
         loaded = store.load()
         if loaded:  # or the scorers would reject them again
             require_same_model(loaded.pipeline.config, deployment.config)
-        pipeline = Pipeline(deployment.config)
+        pipeline, position = Pipeline(deployment.config), loaded.header.position if loaded else Position()
         prepare_topics(cluster, deployment)
         limits = [cluster.record_bytes(deployment.retries)]
         # One transactional id for all replays: a second one fences the first, before it reads what was sent.
         with closing(open_producer(settings, limits, deployment.named("replay"), 60)) as producer:
             for letters in pending(deployment, cluster, reason):
                 values = [fixes.get(letter.place, letter.value) for letter in letters]
+                originals = pipeline.predict([letter.value for letter in letters])
                 accepted = pipeline.predict(values).accepted.tolist()
                 if whole := [at for at in accepted if "cut" not in letters[at].about or letters[at].place in fixes]:
-                    headers = [[(_REPLAY_OF, letters[at].place.encode())] for at in whole]
+                    headers = [_replay_headers(letters[at], at not in originals.rejections, position) for at in whole]
                     producer.begin()
                     producer.send(
                         deployment.retries, [values[at] for at in whole], [letters[at].key for at in whole], headers

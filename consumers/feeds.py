@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import Consumer, Offsets
+from consumers.kafka.interface import Consumer, Offsets, Records
 from consumers.role import POLL_SECONDS, Role
 
 BATCH = 4096
+SCORE_ONLY = ("stream-learner.learn", b"no")  # a header on a replayed dead letter
 _GATHER_SECONDS = 0.02  # after a small batch: handling a trickle record by record costs far more
 
 
 class Ready(NamedTuple):
     values: list[bytes | None]
     labels: list[Any] | None  # None where the records carry their own
+
+
+def without_score_only(records: Records) -> Records:
+    return records.only(at for at, headers in enumerate(records.column("headers")) if SCORE_ONLY not in (headers or ()))
 
 
 class Feed:
@@ -36,9 +41,12 @@ class Feed:
         if self._was_small:
             time.sleep(_GATHER_SECONDS)
         polled = self._consumer.poll(BATCH, POLL_SECONDS)
+        records, retries = polled.records, self._role.deployment.retries
+        if any(place[0] == retries and offset != self.offsets[place] for place, offset in polled.offsets.items()):
+            records = without_score_only(records)
         self.offsets = self.offsets | polled.offsets
-        self._was_small = 0 < len(polled.records.messages) < BATCH // 8
-        return Ready(polled.records.column("value"), None)
+        self._was_small = 0 < len(records.messages) < BATCH // 8
+        return Ready(records.column("value"), None)
 
     def survey(self, cluster: Cluster) -> None:
         """Call about once a second."""

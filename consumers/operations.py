@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from consumers import topics as places
 from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
@@ -69,12 +71,13 @@ class Takeover:
         if start == "model":
             if not own or not own.offsets or places.replaced_topics(own, self._topics):
                 raise ServiceError("this model was not pulled from these topics; give another --from")
-            return self._commit(pipeline, places.offsets_of(own), own.label_floor)
+            return self._commit(pipeline, places.offsets_of(own), own)
         # Labels are then read from the oldest, and those that no event needs are passed over.
         events = self._cluster.partitions(self._deployment.inputs)
-        return self._commit(
-            pipeline, {place: at for place, at in self._start(start, events).items() if place in events}
-        )
+        offsets = {place: at for place, at in self._start(start, events).items() if place in events}
+        if start != "current":  # the originals of past replays are read again, or were meant to be left behind
+            offsets |= self._cluster.ends(self._topics[self._deployment.retries].partitions)
+        return self._commit(pipeline, offsets)
 
     def _start(self, start: str, partitions: list[Partition]) -> Offsets:
         if start == "earliest":
@@ -97,7 +100,8 @@ class Takeover:
         loaded = stored(self._writer.load(), self._deployment)
         changes = migration.differences(loaded.pipeline.config, self._deployment.config)
         pipeline, afresh = migration.migrate(loaded.pipeline, self._deployment.config)
-        self._writer.commit(pipeline, loaded.header.position)
+        position = loaded.header.position
+        self._writer.commit(pipeline, replace(position, configured_at=position.offsets) if changes else position)
         return changes, afresh
 
     def resume(self) -> dict[str, int]:
@@ -111,7 +115,7 @@ class Takeover:
         scored, unscored = self._within_reach(committed)
         if scored != committed:
             self._cluster.commit(group, scored)
-        self._commit(loaded.pipeline, learned, loaded.header.position.label_floor)
+        self._commit(loaded.pipeline, learned, loaded.header.position)
         return {"trainer": skipped, "scorer": unscored}
 
     def _within_reach(self, offsets: Offsets) -> tuple[Offsets, int]:
@@ -119,9 +123,9 @@ class Takeover:
         moved = {place: min(max(offset, oldest[place]), ends[place]) for place, offset in offsets.items()}
         return moved, sum(max(moved[place] - offset, 0) for place, offset in offsets.items())
 
-    def _commit(self, pipeline: Pipeline, offsets: Offsets, label_floor: float | None = None) -> int:
+    def _commit(self, pipeline: Pipeline, offsets: Offsets, before: Position | None = None) -> int:
         offsets = places.with_unread_partitions(self._cluster, offsets, self._topics)
-        position = places.position_at(offsets, self._topics, label_floor)
+        position = places.position_at(offsets, self._topics, before.label_floor if before else None, before)
         version = self._writer.commit(pipeline, position).version
         places.mirror(self._cluster, self._deployment, position, version)
         return version

@@ -50,6 +50,8 @@ class Scorer(Role):
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         deployment, seconds = self.deployment, self.config.service.failover_seconds
+        if self._follower and deployment.events not in cluster.topics([deployment.events]):
+            raise Unavailable(f"the events topic {deployment.events!r} is gone")
         self._topics = places.prepare_topics(cluster, deployment)
         self._follower = follower = self._follower or self._first_model(cluster)
         if follower is None:
@@ -60,7 +62,8 @@ class Scorer(Role):
         producer = open_producer(self.config.kafka, list(self._limits.values()), self._transaction, seconds)
         stack.enter_context(closing(producer))
         consumer = stack.enter_context(closing(open_consumer(self.config.kafka, deployment.named("scorer"), seconds)))
-        consumer.subscribe(deployment.inputs)
+        self._topic_ids = {name: self._topics[name].id for name in deployment.inputs}
+        consumer.subscribe(self._topic_ids)
         self.log.info("scoring with version %d", follower.header.version if follower.header else 0)
         self._score(cluster, consumer, producer, follower)
 
@@ -86,9 +89,10 @@ class Scorer(Role):
             records, offsets, membership = consumer.poll(_BATCH, POLL_SECONDS)
             self._refresh_model(follower, done)
             if moved := {partition: offset for partition, offset in offsets.items() if offset != done.get(partition)}:
+                self._check_topics(cluster)  # fetches go by name, so these events may be another topic's
                 producer.begin()
                 predictions = self._answer(records, producer, follower) if records.messages else None
-                producer.commit(moved, membership)
+                producer.commit(moved, membership, self._topic_ids)
                 if predictions:
                     self._count(records, predictions, follower)
             done = offsets
@@ -151,11 +155,14 @@ class Scorer(Role):
     def _survey(self, cluster: Cluster, done: Offsets, follower: Follower) -> None:
         self.metrics.set_model(follower.header.version if follower.header else 0, follower.committed_at)
         self.metrics.set("model_source_up", follower.problem is None)
-        topics: dict[str, Topic] = places.input_topics(cluster, self.deployment)
-        if places.replaced_topics(places.position_at({}, self._topics), topics):
-            raise Unavailable("an input topic was created again, so it is read from its start")
-        self._topics = topics
+        self._check_topics(cluster)
         self.metrics.set("lag_events", cluster.lag(done))
+
+    def _check_topics(self, cluster: Cluster) -> None:
+        topics = cluster.topics(self._topic_ids)
+        if {name: topic.id for name, topic in topics.items()} != self._topic_ids:
+            raise Unavailable("an input topic was deleted; one that is created in its place is read from its start")
+        self._topics |= topics
 
 
 def _events_ahead(records: Records, learned: Offsets) -> Array:

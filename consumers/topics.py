@@ -44,12 +44,14 @@ def offsets_of(position: Position) -> Offsets:
     return {(topic, index): offset for topic, found in position.offsets.items() for index, offset in found.items()}
 
 
-def position_at(offsets: Offsets, topics: dict[str, Topic], label_floor: float | None = None) -> Position:
+def position_at(offsets: Offsets, topics: dict[str, Topic], label_floor: float | None, before: Position | None) -> Position:
+    """`before` is an earlier position under the same configuration. Without one, the configuration starts here."""
     by_topic = {
         name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}
         for name, topic in topics.items()
     }
-    return Position(by_topic, {name: topic.id for name, topic in topics.items()}, label_floor)
+    topic_ids = {name: topic.id for name, topic in topics.items()}
+    return Position(by_topic, topic_ids, before.configured_at if before else by_topic, label_floor)
 
 
 def replaced_topics(position: Position, topics: dict[str, Topic]) -> list[str]:

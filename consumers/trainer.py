@@ -88,7 +88,7 @@ class Trainer(Role):
         offsets = places.with_unread_partitions(cluster, places.offsets_of(position), topics)
         self._pipeline = loaded.pipeline if loaded else Pipeline(self.config)
         self._pipeline.retune(self.config)
-        self._position = places.position_at(offsets, topics, position.label_floor)
+        self._position = places.position_at(offsets, topics, position.label_floor, position)
         self._topics, self._has_model = topics, loaded is not None
 
     def _train(self, cluster: Cluster, feed: Feed) -> None:
@@ -123,7 +123,7 @@ class Trainer(Role):
             self.metrics.count_events(predictions, self.config, **outcomes)
             for model, output in predictions.outputs.items():
                 self.metrics.window(model, "prequential").add(paired(output, predictions.targets))
-        self._position = places.position_at(feed.offsets, self._topics, feed.label_floor)
+        self._position = places.position_at(feed.offsets, self._topics, feed.label_floor, self._position)
 
     def _commit(self, cluster: Cluster) -> None:
         self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's

@@ -15,18 +15,20 @@ _PROBLEMS_SHOWN = 5
 class Account:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self.events = self.rejected = self.bad_labels = 0
+        self.events = self.rejected = self.bad_labels = self._good_labels = 0
         self._problems: Counter[str] = Counter()
         self._first_event: dict[str, int] = {}
         self._missing, self._cut = np.zeros((2, len(config.features.fields)), np.int64)
 
     def add(self, predictions: Predictions) -> None:
-        for index, rejection in predictions.rejections.items():
+        rejections = {at: why for at, why in predictions.rejections.items() if why.reason != "tombstone"}
+        for index, rejection in rejections.items():
             problem = str(rejection).partition(": line")[0]  # without json's place in the record
             self._problems[problem] += 1
             self._first_event.setdefault(problem, self.events + index + 1)
-        self.events += len(predictions)
-        self.rejected += len(predictions.rejections)
+        self.events += len(predictions.targets) + len(rejections)
+        self.rejected += len(rejections)
+        self._good_labels += predictions.good_labels
         self.bad_labels += predictions.bad_labels
         self._missing += predictions.missing
         self._cut += predictions.cut
@@ -53,6 +55,8 @@ class Account:
 
     def label_warnings(self) -> list[str]:
         label = self._config.label
+        if label and self.events > self.rejected and not (self._good_labels or self.bad_labels):
+            return [f"no event has a value for the label {label.field!r}"]
         if not (label and self.bad_labels):
             return []
         weight = f", or whose {label.weight!r} is not from 0 to {limits.WEIGHT:,.0f}" if label.weight else ""

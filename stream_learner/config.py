@@ -233,7 +233,9 @@ def validate(model: type[Validated], content: Any, source: str) -> Validated:
             message = "expected a list, such as [a, b]"
         elif first["type"] == "model_type":
             message = "expected a mapping of keys to values"
-        place = ".".join(map(str, first["loc"]))
+        # A comma in an unquoted password makes the rest of it a key.
+        is_secret = first["type"] == "extra_forbidden" and "sasl" in first["loc"][:-1]
+        place = ".".join(map(str, first["loc"][:-1] if is_secret else first["loc"]))
         # Not chained: pydantic's own message repeats the input, which may hold a password.
         raise ConfigError(": ".join(filter(None, (source, place, message)))) from None
 
@@ -249,7 +251,7 @@ def read_yaml(path: "str | PathLike[str]") -> Any:
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except MarkedYAMLError as error:
-        problem = str(error.problem).partition(" with value")[0]  # a value may be a password
+        problem = re.sub(r"(with value|tag|alias|anchor|handle) .*", r"\1", str(error.problem))  # it may quote a password
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}") from None
     except YAMLError:
         raise ConfigError(f"{path} is not a YAML file in UTF-8") from None

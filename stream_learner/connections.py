@@ -1,5 +1,6 @@
 """The service's part of the configuration. It is checked with the rest, but only the service uses it."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,7 +27,10 @@ class Sasl(Settings):
 
 
 def _joined(brokers: Any) -> Any:
-    return ",".join(map(str, brokers)) if isinstance(brokers, list) else brokers
+    addresses = [str(address).strip() for address in (brokers if isinstance(brokers, list) else str(brokers).split(","))]
+    if not addresses or not all(re.fullmatch(r"([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address) for address in addresses):
+        raise ValueError("expected host:port, or several with commas between")
+    return ",".join(addresses)
 
 
 def _switch(tls: Any) -> Any:
@@ -34,7 +38,7 @@ def _switch(tls: Any) -> Any:
 
 
 class Kafka(Settings):
-    brokers: Annotated[str, BeforeValidator(_joined)] = Field(default="localhost:9092", min_length=1)
+    brokers: Annotated[str, BeforeValidator(_joined)] = "localhost:9092"
     events: Name | None = None
     predictions: Name | None = None
     client: Literal["auto", "kafka-python", "librdkafka"] = "auto"

@@ -157,6 +157,11 @@ class Predictions:
         predictions[self.accepted] = self._answers(next(iter(self.outputs.values())))[0]
         return predictions
 
+    def judged_by(self, learned: "Predictions") -> "Predictions":
+        """With the labels as `learn` read them later, when it may have added classes that `predict` did not know."""
+        self.targets, self.classes = learned.targets, learned.classes
+        return self
+
     def to_dicts(self) -> list[dict[str, Any]]:
         return msgspec.to_builtins(self._with_errors())
 

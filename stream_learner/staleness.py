@@ -10,18 +10,21 @@ def learn_stale(
     pipeline: Pipeline, chunks: Iterable[tuple[Any, list[Any] | None]], staleness: int
 ) -> Iterator[Predictions]:
     """Learn all events, each chunk with its labels if it has any, from a model refreshed every `staleness` events."""
-    unlearned: list[tuple[Any, list[Any] | None]] = []
+    unlearned: list[tuple[Predictions, Any, list[Any] | None]] = []
+
+    def refresh() -> list[Predictions]:
+        results = [stale.judged_by(pipeline.learn(part, labels)) for stale, part, labels in unlearned]
+        unlearned.clear()
+        return results
+
     room = staleness
     for chunk, labels in chunks:
         first = 0
         while first < len(chunk):
             part, its_labels = chunk[first : first + room], labels and labels[first : first + room]
-            yield pipeline.predict(part, pipeline.horizon_for(staleness), its_labels)
-            unlearned.append((part, its_labels))
+            unlearned.append((pipeline.predict(part, pipeline.horizon_for(staleness), its_labels), part, its_labels))
             first, room = first + len(part), room - len(part)
             if room == 0:
-                for lesson in unlearned:
-                    pipeline.learn(*lesson)
-                unlearned, room = [], staleness
-    for lesson in unlearned:
-        pipeline.learn(*lesson)
+                yield from refresh()
+                room = staleness
+    yield from refresh()

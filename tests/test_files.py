@@ -208,3 +208,26 @@ def test_inspect_keeps_users_text_from_driving_the_terminal(tmp_path, cli):
     assert "\\u001b[2J[bold] 1" in cli("inspect", tmp_path / "model").out
     report = json.loads(cli("inspect", tmp_path / "model", "--json").out)
     assert (report["events_learned"], report["models"]["main"]["class_counts"]) == (2, {"\x1b[2J[bold]": 1, "b": 1})
+
+
+def test_a_stray_quote_never_swallows_rows_silently(tmp_path, cli):
+    config = write(tmp_path, "c.yaml", json.dumps(streams.config(features={"text": ["note"]})))
+    for before in (100, 30_000):  # inside the sniffer's sample, and past it
+        path = write(tmp_path, "a.csv", "y,note\n" + "no,fine\n" * before + 'yes,"Hello he said\n' + "no,fine\n" * 900)
+        options = ["--quote", "none"] if before > 100 else []
+        assert json.loads(cli("train", config, path, "--json", *options).out)["events"] == before + 901
+    assert "--quote none" in cli("train", config, path, fails=True)
+
+
+def test_small_files_keep_their_rows(tmp_path, cli):
+    streams.pipeline(features={"text": ["note"]}).save(tmp_path / "model")
+    for content, rejected in (("y,note\n1,a\n0,b\n1,c,d\n", [0, 0, 1]), ('note\na\n""\n\nb\n', [0] * 4), ('[{"note": "a"}]', [0])):
+        records = lines_of(cli("predict", tmp_path / "model", write(tmp_path, "data", content)))
+        assert ["error" in record for record in records] == rejected
+
+
+def test_stale_predictions_miss_the_classes_that_they_did_not_know(tmp_path, cli):
+    config = streams.config("naive_bayes", {"category": ["c"]}, {"field": "y", "task": "multiclass"})
+    path = write(tmp_path, "a.csv", "c,y\n" + "a,a\nb,b\nc,c\n" * 1000)
+    report = json.loads(cli("train", write(tmp_path, "c.yaml", json.dumps(config)), path, "--staleness", 1000, "--json").out)
+    assert (report["bad_labels"], report["models"]["main"]["accuracy"]) == (0, pytest.approx(2 / 3))

@@ -98,6 +98,7 @@ def test_unquoted_yes_and_no_are_text(tmp_path):
         ({"features": {"number": ["a"], "cross": [["a", "b"]]}}, "'b', which is not a listed field"),
         ({"features": {"number": ["a"], "bits": 40}}, "features.bits"),
         ({"features": {"number": list(map(str, range(500))), "polynomial": 8}}, "past the limit"),
+        ({"kafka": {"brokers": "host:9092/"}}, "expected host:port"),
         ({"label": None}, "needs a label"),
         ({"label": {"field": "y", "classes": ["a", "b", "c"]}}, "task: multiclass"),
         ({"label": {"field": "y", "classes": [1, "1"]}}, "must differ"),
@@ -111,4 +112,13 @@ def test_unquoted_yes_and_no_are_text(tmp_path):
 def test_a_mistake_in_the_configuration_is_named(change, message):
     with pytest.raises(ConfigError, match=message) as raised:
         Pipeline.from_config(streams.config() | change)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("password", ["!hunter2", "*hunter2", "ab,hunter2", "a, password: hunter2"])
+def test_a_password_that_breaks_the_yaml_is_not_repeated(password, tmp_path):
+    sasl = f"{{mechanism: PLAIN, username: u, password: {password} }}"
+    (path := tmp_path / "c.yaml").write_text(f"name: a\nfeatures: {{text: [t]}}\nlabel: {{field: y}}\nkafka: {{sasl: {sasl}}}")
+    with pytest.raises(ConfigError) as raised:
+        Pipeline.from_config(path)
     assert "hunter2" not in str(raised.value)

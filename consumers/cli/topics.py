@@ -16,6 +16,7 @@ from stream_learner.cli.terminal import (
     DataPath,
     Decimal,
     Encoding,
+    Quote,
     Separator,
     SkipRows,
     file_options,
@@ -57,6 +58,7 @@ def publish(
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quote: Quote = None,
 ) -> None:
     """Send a file's events to the events topic."""
     from consumers.publishing import Publisher, file_events
@@ -68,7 +70,7 @@ def publish(
     if labels and not deployment.label_topics:
         raise ConfigError("--labels needs label.topic in the configuration")
     topic = deployment.label_topics[0] if labels else deployment.events
-    options, problems, total = file_options(separator, skip_rows, decimal, encoding), Counter[str](), 0
+    options, problems, total = file_options(separator, skip_rows, decimal, encoding, quote), Counter[str](), 0
     with EventFile(data, options, deployment.config.known_fields) as file:
         file.require([deployment.config.id, label.field] if labels and label else deployment.config.features.fields)
         with Publisher(deployment, topic, partitions or -1, rate or math.inf) as publisher:

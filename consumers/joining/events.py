@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from consumers.feeds import BATCH
+from consumers.feeds import BATCH, without_score_only
 from consumers.kafka.interface import Consumer, Offsets, Partition, Records
 from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
@@ -86,8 +86,10 @@ class WaitingEvents:
         self._consumer.pause_only(full)
         polled = self._consumer.poll(BATCH, 0)
         for partition, records in polled.by_partition(self.positions).items():
-            # The timestamp of a replayed dead letter is not that of its event.
-            self.queues[partition].push(records, self._stamper, partition[0] != self._replayed_topic)
+            if partition[0] != self._replayed_topic:
+                self.queues[partition].push(records, self._stamper, has_own_time=True)
+            elif (records := without_score_only(records)).messages:  # its timestamp is not that of the event
+                self.queues[partition].push(records, self._stamper, has_own_time=False)
         for partition, offset in polled.offsets.items():
             self.queues[partition].read = offset
         return bool(polled.records.messages)

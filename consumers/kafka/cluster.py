@@ -14,6 +14,9 @@ from consumers.kafka.kafka_python import Result, close_quietly, connection, expl
 from stream_learner.connections import Kafka
 
 
+_LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to
+
+
 class Topic(NamedTuple):
     id: str  # changes when the topic is deleted and created again
     partitions: list[Partition]
@@ -73,7 +76,7 @@ class Cluster:
 
     def record_bytes(self, topic: str) -> int:
         """The largest batch of records that the topic takes."""
-        return int(self._settings(topic).get("max.message.bytes", 1 << 20))
+        return min(int(self._settings(topic).get("max.message.bytes", 1 << 20)), _LARGEST_RECORD_BYTES)
 
     def retention_seconds(self, topic: str) -> float:
         settings = self._settings(topic)

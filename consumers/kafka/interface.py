@@ -80,6 +80,7 @@ class Consumer(ABC):
 
     def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
         self._term = self._started_term = _Term([])
+        self._topic_ids: dict[str, str] = {}
         self.paused: set[Partition] = set()
 
     @abstractmethod
@@ -87,8 +88,11 @@ class Consumer(ABC):
         """Read exactly these partitions, from these offsets."""
 
     @abstractmethod
-    def subscribe(self, topics: list[str]) -> None:
-        """Share the topics with the group. A partition is read from its committed offset, or from its oldest."""
+    def subscribe(self, topic_ids: dict[str, str]) -> None:
+        """Share the topics with the group. A partition is read from its committed offset, or else from its oldest.
+
+        An offset that was committed with another topic id is of a deleted topic of that name, and is ignored.
+        """
 
     def pause_only(self, partitions: set[Partition]) -> None:
         """Of the assigned partitions, read all but these."""
@@ -123,6 +127,9 @@ class Consumer(ABC):
     @abstractmethod
     def _start_from_committed(self, partitions: list[Partition]) -> None: ...
 
+    def _is_current(self, topic: str, note: str | None) -> bool:
+        return not note or note == self._topic_ids[topic]
+
     def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
         """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""
         self._term = _Term([(partition.topic, partition.partition) for partition in assigned], membership)
@@ -147,7 +154,7 @@ class Producer(ABC):
     def begin(self) -> None: ...
 
     @abstractmethod
-    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
         """End the transaction, with a group's offsets as a part of it."""
 
     @abstractmethod

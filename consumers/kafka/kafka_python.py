@@ -34,7 +34,7 @@ _REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechani
 
 def connection(settings: Kafka) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "bootstrap_servers": [broker.strip() for broker in settings.brokers.split(",")],
+        "bootstrap_servers": settings.brokers.split(","),
         "client_id": "stream-learner",
         "security_protocol": settings.protocol,
         "bootstrap_timeout_ms": REQUEST_SECONDS * 500,
@@ -98,7 +98,7 @@ _READERS = {name: _reader(name) for name in get_args(Column)}
 class PythonConsumer(Consumer):
     def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
         super().__init__(settings, group, session_seconds)
-        self._brokers, self._is_member = settings.brokers, False
+        self._brokers = settings.brokers
         with explained(self._brokers):
             self._client = kafka.KafkaConsumer(
                 **connection(settings),
@@ -119,8 +119,8 @@ class PythonConsumer(Consumer):
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)
 
-    def subscribe(self, topics: list[str]) -> None:
-        consumer, self._is_member = self, True
+    def subscribe(self, topic_ids: dict[str, str]) -> None:
+        consumer, self._topic_ids = self, topic_ids
 
         class Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             def on_partitions_revoked(self, revoked: Any) -> None:
@@ -133,10 +133,10 @@ class PythonConsumer(Consumer):
                     consumer._client.pause(partition)
                     consumer._client.seek(partition, 0)
 
-        self._client.subscribe(topics, listener=Listener())
+        self._client.subscribe(list(topic_ids), listener=Listener())
 
     def _fetch(self, most: int, seconds: float) -> Records:
-        if self._is_member and self._client.group_metadata().state != MemberState.STABLE:
+        if self._topic_ids and self._client.group_metadata().state != MemberState.STABLE:
             seconds = max(seconds, 1)  # a join that completes between two polls is thrown away
         with explained(self._brokers):
             return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, most).values())), _READERS)
@@ -144,8 +144,10 @@ class PythonConsumer(Consumer):
     def _start_from_committed(self, partitions: list[Partition]) -> None:
         with explained(self._brokers):
             for partition in map(TopicPartition._make, partitions):
-                offset = self._client.committed(partition, timeout_ms=3 * REQUEST_SECONDS * 1000)
-                if offset is None:
+                found = self._client.committed(partition, metadata=True, timeout_ms=3 * REQUEST_SECONDS * 1000)
+                if found and self._is_current(partition.topic, found.metadata):
+                    offset = found.offset
+                else:
                     offset = self._client.beginning_offsets([partition], REQUEST_SECONDS * 1000)[partition]
                 self._client.seek(partition, offset)
                 self._client.resume(partition)
@@ -214,12 +216,12 @@ class PythonProducer(Producer):
         with explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
         def finish() -> None:
             self.flush()
             if offsets:
                 by_partition = {
-                    TopicPartition(*partition): OffsetAndMetadata(offset) for partition, offset in offsets.items()
+                    TopicPartition(*partition): OffsetAndMetadata(offset, (topic_ids or {}).get(partition[0], "")) for partition, offset in offsets.items()
                 }
                 self._client.send_offsets_to_transaction(by_partition, membership)
             self._client.commit_transaction()

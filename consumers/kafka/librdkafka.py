@@ -106,7 +106,9 @@ class LibrdkafkaConsumer(Consumer):
         with _explained(self._brokers):
             self._client.assign(_partitions(offsets))
 
-    def subscribe(self, topics: list[str]) -> None:
+    def subscribe(self, topic_ids: dict[str, str]) -> None:
+        self._topic_ids = topic_ids
+
         def on_assign(_: Any, assigned: list[TopicPartition]) -> None:
             self.assign({})
             self._on_rebalance(assigned, self._client.consumer_group_metadata())
@@ -115,7 +117,7 @@ class LibrdkafkaConsumer(Consumer):
             self._on_rebalance()
 
         with _explained(self._brokers):
-            self._client.subscribe(topics, on_assign=on_assign, on_revoke=on_revoke)
+            self._client.subscribe(list(topic_ids), on_assign=on_assign, on_revoke=on_revoke)
 
     def _fetch(self, most: int, seconds: float) -> Records:
         with _explained(self._brokers):
@@ -134,7 +136,8 @@ class LibrdkafkaConsumer(Consumer):
             )
             if error := next(filter(None, (found.error for found in committed)), None):
                 raise KafkaException(error)
-        self.assign({(f.topic, f.partition): f.offset if f.offset >= 0 else OFFSET_BEGINNING for f in committed})
+        usable = {(f.topic, f.partition): f.offset for f in committed if f.offset >= 0 and self._is_current(f.topic, f.metadata)}
+        self.assign(dict.fromkeys(partitions, OFFSET_BEGINNING) | usable)
 
     def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
         # Not the client's `pause`, which forgets the offset of a partition that has delivered nothing yet.
@@ -196,10 +199,11 @@ class LibrdkafkaProducer(Producer):
         with _explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(self, offsets: Offsets | None = None, membership: Any = None) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
         with _explained(self._brokers):
             if offsets:
-                self._client.send_offsets_to_transaction(_partitions(offsets), membership, self._seconds)
+                noted = [TopicPartition(*place, at, (topic_ids or {}).get(place[0], "")) for place, at in offsets.items()]
+                self._client.send_offsets_to_transaction(noted, membership, self._seconds)
             self._client.commit_transaction(self._seconds)
 
     def flush(self) -> None:

@@ -19,6 +19,15 @@ groups:
         annotations:
           summary: Over 5% of the labels of {{ $labels.pipeline }} cannot be learned.
           action: Compare `label.classes` with the labels that `stream-learner tail CONFIG` shows.
+      - alert: NothingLearned
+        expr: |
+          sum by (pipeline) (rate(stream_learner_events_total{role="trainer", outcome="learned"}[15m])) == 0
+            and sum by (pipeline) (rate(stream_learner_events_total{role="trainer", outcome="unlabelled"}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Events reach the trainer of {{ $labels.pipeline }}, but none has a label.
+          action: Check `label.field` against the events.
       - alert: FieldAbsent
         expr: |
           sum by (pipeline, field) (rate(stream_learner_missing_values_total{role="scorer"}[15m]))

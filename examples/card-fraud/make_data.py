@@ -13,7 +13,7 @@ for number, age in enumerate(np.linspace(DAYS, 0, SIZE)):
     at, amount, distance = now - timedelta(days=age), random.lognormal(3.5, 1), random.lognormal(2, 1.5)
     merchant, online = random.integers(50), random.random() < 0.3
     payments.append([f"p{number}", at.isoformat(), round(amount, 2), round(distance, 1), f"m{merchant}", online])
-    risk = -15.5 + 1.1 * np.log(amount) + 0.9 * np.log(distance) + 2 * online + 3 * (merchant < 2)
+    risk = -13.8 + 1.1 * np.log(amount) + 0.9 * np.log(distance) + 2 * online + 3 * (merchant < 2)
     if random.logistic() < risk and (delay := random.uniform(1, 13)) < age:
         chargebacks.append([f"p{number}", (at + timedelta(days=delay)).isoformat(), "fraud"])
 

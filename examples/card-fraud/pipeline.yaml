@@ -11,5 +11,5 @@ label:
   wait: 14d
   missing: genuine
   idle: 2d  # chargebacks are rare, so a quiet partition is normal
-  prior: 0.003
+  prior: 0.005
   threshold: 0.1  # a missed fraud costs about nine times a needless review

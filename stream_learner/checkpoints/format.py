@@ -33,6 +33,7 @@ class Position(msgspec.Struct, frozen=True):
 
     offsets: dict[str, dict[int, int]] = {}  # topic -> partition -> the next offset to read
     topic_ids: dict[str, str] = {}
+    configured_at: dict[str, dict[int, int]] = {}  # the offsets from which the present configuration has read
     label_floor: float | None = None  # the label topic's offsets leave out labels from before this time
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import redis
@@ -94,8 +95,14 @@ class RedisStore:
         try:
             # A replayed command is harmless: each one is idempotent, or carries a token.
             self._redis = redis.Redis.from_url(url, retry=Retry(ConstantBackoff(0.1), 1), socket_keepalive=True)
+            self._redis.connection_pool.make_connection()  # checks the URL's options, without connecting
+            if "@" in url and "@" not in urlsplit(url).netloc:
+                raise ValueError
         except (ValueError, TypeError):
-            raise ConfigError("redis: expected a URL such as redis://host:6379/0, or rediss:// for TLS") from None
+            raise ConfigError(
+                "redis: expected a URL such as redis://:PASSWORD@host:6379/0, or rediss:// for TLS; "
+                "percent-encode any / ? or # in the password"
+            ) from None
         options = self._redis.connection_pool.connection_kwargs
         self.address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         self._prefix = f"stream-learner:{{{name}}}:"  # the braces keep a pipeline's keys on one node

@@ -17,6 +17,7 @@ from stream_learner.cli.terminal import (
     Encoding,
     ModelPath,
     Quiet,
+    Quote,
     Separator,
     SkipRows,
     announce_compiling,
@@ -50,13 +51,14 @@ def init(
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quote: Quote = None,
 ) -> None:
     """Write a configuration from a sample of events."""
     from stream_learner.events import sampling
     from stream_learner.events.files import EventFile
 
     protect_inputs([output], [data])
-    with EventFile(data, file_options(separator, skip_rows, decimal, encoding), [label] if label else []) as file:
+    with EventFile(data, file_options(separator, skip_rows, decimal, encoding, quote), [label] if label else []) as file:
         text = sampling.configuration(file, re.sub(r"[^A-Za-z0-9_]+", "-", data.name.partition(".")[0]), label)
     if output is None:
         print(text, end="")
@@ -83,6 +85,7 @@ def train(
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quote: Quote = None,
 ) -> None:
     """Predict each event of a file, then learn it."""
     from stream_learner.account import Account
@@ -100,7 +103,7 @@ def train(
     pipeline = Pipeline.from_config(config)
     label, account = pipeline.config.label, Account(pipeline.config)
     totals = {name: Totals(pipeline.config.task_of(name), pipeline.config.threshold) for name in pipeline.config.models}
-    options = file_options(separator, skip_rows, decimal, encoding)
+    options = file_options(separator, skip_rows, decimal, encoding, quote)
     with ExitStack() as stack:
         file = stack.enter_context(EventFile(data, options, pipeline.config.known_fields))
         join = None
@@ -153,6 +156,7 @@ def predict(
     skip_rows: SkipRows = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quote: Quote = None,
 ) -> None:
     """Print a prediction for each event of a file, as JSON Lines."""
     from stream_learner.account import Account
@@ -163,7 +167,7 @@ def predict(
     pipeline = Pipeline.load(model)
     if threshold is not None:
         pipeline.retune(pipeline.config.with_threshold(threshold))
-    account, options = Account(pipeline.config), file_options(separator, skip_rows, decimal, encoding)
+    account, options = Account(pipeline.config), file_options(separator, skip_rows, decimal, encoding, quote)
     with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)
         with progress("Predicting", quiet=sys.stdout.isatty()) as advance:

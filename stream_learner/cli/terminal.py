@@ -22,11 +22,12 @@ _PANEL = "Reading the file"
 Separator = Annotated[str | None, typer.Option(help="Between cells: one character, or tab.", rich_help_panel=_PANEL)]
 SkipRows = Annotated[int | None, typer.Option(min=0, help="Lines above the header.", rich_help_panel=_PANEL)]
 Decimal = Annotated[str | None, typer.Option(help="The decimal point: . or ,", rich_help_panel=_PANEL)]
+Quote = Annotated[str | None, typer.Option(help="Around cells: \", ' or none.", rich_help_panel=_PANEL)]
 Encoding = Annotated[str, typer.Option(help="Such as cp1252 or utf-16.", rich_help_panel=_PANEL)]
 
 
-def file_options(separator: str | None, skip_rows: int | None, decimal: str | None, encoding: str) -> FileOptions:
-    return FileOptions("\t" if separator in ("tab", r"\t") else separator, skip_rows, decimal, encoding)
+def file_options(separator: str | None, skip_rows: int | None, decimal: str | None, encoding: str, quote: str | None) -> FileOptions:
+    return FileOptions("\t" if separator in ("tab", r"\t") else separator, skip_rows, decimal, encoding, "" if quote == "none" else quote)
 
 
 def printable(text: str) -> str:

@@ -5,6 +5,7 @@ comes from our own encoders, never from outside.
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Self
 
 import msgspec
@@ -177,14 +178,19 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
         return None
+    if isinstance(value, datetime):  # pandas' Timestamp
+        return value.isoformat()
+    if isinstance(value, str) or type(value).__name__ in ("Interval", "Period"):
+        return "".join(str(value))
     return msgspec.msgpack.Ext(0, b"")  # reads as OTHER, which no field accepts
 
 
+_decoder = msgspec.msgpack.Decoder(ext_hook=lambda code, data: {})
 pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def unpack(packed: Array) -> list[Any]:
-    return msgspec.msgpack.decode(packed.data)
+    return _decoder.decode(packed.data)
 
 
 @dataclass

@@ -20,7 +20,8 @@ _TABLE_ROWS_A_PIECE = 4096
 
 def root(field: str) -> str:
     """The top-level key that a dotted field reaches into."""
-    return field.partition(".")[0]
+    first, _, rest = field.partition(".")
+    return first if rest else field
 
 
 class CellReader:
@@ -34,12 +35,14 @@ class CellReader:
         self._paths = [
             (column, position[root(field)], np.frombuffer(field.partition(".")[2].encode(), np.uint8))
             for column, field in enumerate(fields)
-            if "." in field
+            if field.partition(".")[2]
         ]
         self._records = RecordReader(self._keys)
 
     def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         is_table = hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
+        if is_table and not (hasattr(events, "columns") or hasattr(events, "schema")):  # one column, of records
+            events, is_table = events.to_pylist() if hasattr(events, "to_pylist") else list(events), False
         for cells, rejections in self._from_table(events) if is_table else self._from_records(events):
             by_key = cells.starts
             cells.starts = by_key.take(self._key_of_column, axis=1)

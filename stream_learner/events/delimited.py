@@ -45,7 +45,7 @@ class DelimitedFile:
             raise DataError(f"{name} is empty")
         self.dialect = dialect = sniff(sample, options, name)
         lines = io.StringIO(sample).readlines()[dialect.skip_rows :]
-        rows = csv.reader(lines, delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=dialect.separator, quotechar=dialect.quote or None, skipinitialspace=True)
         try:
             top = [(row, rows.line_num) for row in islice(filter(None, rows), _TOP_ROWS)] or [([""], 0)]
         except csv.Error as error:
@@ -62,7 +62,7 @@ class DelimitedFile:
         else:
             header, self.title_rows, self._lines_before_data = [""] * len(header), dialect.skip_rows, dialect.skip_rows
         self.names = self._column_names(header, wanted)
-        self.blank_rows = 0
+        self.blank_rows = self.quoted_lines = 0
 
     def _column_names(self, header: list[str], wanted: Collection[str]) -> list[str]:
         names = [cell.strip() or f"column{index}" for index, cell in enumerate(header)]
@@ -80,7 +80,7 @@ class DelimitedFile:
     def tables(self, columns: Collection[str], numbers: Collection[str]) -> Iterator[pa.Table]:
         """A row with the wrong number of cells keeps its place, with its reason in `PROBLEM_COLUMN`."""
         ragged: deque[tuple[int, str | None]] = deque()
-        self.blank_rows = done = 0
+        self.blank_rows = self.quoted_lines = done = 0
 
         def note(row: Any) -> str:
             cause = "; a quote may be unclosed" if "\n" in row.text.strip() else ""
@@ -120,9 +120,10 @@ class DelimitedFile:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.separator,
-                quote_char=self.dialect.quote,
+                quote_char=self.dialect.quote or False,
                 escape_char=self.dialect.escape or False,
                 newlines_in_values=True,
+                ignore_empty_lines=len(self.names) > 1,
                 invalid_row_handler=on_ragged_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_string())),
@@ -130,7 +131,9 @@ class DelimitedFile:
 
     def _cleaned(self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str]) -> pa.Table:
         cells = {name: pc.ascii_trim_whitespace(block[name]) for name in self.names}
-        is_blank = pc.is_null(problems)
+        for name in self.names if self.dialect.quote else ():
+            self._check_line_breaks(name, block[name])
+        is_blank = pc.and_(pc.is_null(problems), len(self.names) > 1)  # in a single column, it is a missing value
         for column in cells.values():
             if pc.any(is_blank).as_py():
                 is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))
@@ -142,6 +145,20 @@ class DelimitedFile:
         blank = pc.sum(is_blank).as_py() or 0
         self.blank_rows += blank
         return table.filter(pc.invert(is_blank)) if blank else table
+
+    def _check_line_breaks(self, name: str, column: Any) -> None:
+        """After a stray quote, the following rows read as the rest of one cell."""
+        if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+            return
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            inner = cell.split("\n")[1:-1]
+            self.quoted_lines += len(inner) + 1
+            like_rows = sum(line.count(self.dialect.separator) >= len(self.names) - 1 for line in inner)
+            if like_rows == len(inner) > 1 and self._options.quote is None:
+                raise DataError(
+                    f"{self._name}: a cell of {name!r} spans {len(inner) + 2:,} lines that look like rows, from "
+                    f"{cell[:30]!r}; give --quote none if its quote is a stray one, or else name the quote with --quote"
+                )
 
     def _as_numbers(self, name: str, column: Any) -> Any:
         """As floats if all cells are plain numbers. If not, as text, for the decoder to judge cell by cell."""

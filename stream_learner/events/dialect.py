@@ -40,13 +40,24 @@ def _decimal_columns(found: dict[str, Any] | None) -> int:
     return sum(column["type"] == "DOUBLE" for column in found["Columns"]) if found else 0
 
 
+def _quote(sniffed: str, sample: str) -> str:
+    """A sample without any says nothing of the rest of the file, where the usual one is assumed."""
+    if sniffed != _NONE:
+        return sniffed
+    return "" if '"' in sample else '"'
+
+
 def sniff(sample: str, options: FileOptions, name: str) -> Dialect:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sample.csv")
         path.write_text(sample, encoding="utf-8", newline="\n")
-        given = {"delim": options.separator, "skip": options.skip_rows}
+        given = {"delim": options.separator, "skip": options.skip_rows, "quote": options.quote}
         found = _sniff(path, **given)
-        if not found or len(found["Columns"]) == 1:  # as it reads a file with a few rows of the wrong length
+        # It explains a few rows of the wrong length as a file of one column, or as a very long title.
+        if found and options.skip_rows is None and found["SkipRows"] > 0 and not found["HasHeader"]:
+            from_top = _sniff(path, ignore_errors=True, **given | {"skip": 0})
+            found = from_top if from_top and len(from_top["Columns"]) > 1 else found
+        if not found or len(found["Columns"]) == 1:
             found = _sniff(path, ignore_errors=True, **given) or found
         if not found:
             raise DataError(f"cannot tell how {name} is laid out; give --separator and --skip-rows")
@@ -56,7 +67,7 @@ def sniff(sample: str, options: FileOptions, name: str) -> Dialect:
             decimal = "," if _decimal_columns(with_commas) and not _decimal_columns(found) else None
     return Dialect(
         separator=found["Delimiter"],
-        quote="'" if found["Quote"] == "'" else '"',
+        quote=_quote(found["Quote"], sample) if options.quote is None else options.quote,
         escape="\\" if found["Escape"] == "\\" else None,
         skip_rows=found["SkipRows"],
         looks_headed=found["HasHeader"],

@@ -48,7 +48,8 @@ class EventFile(ExitStack):
         with self._explained():
             with self._open() as stream:
                 start = stream.read(4096)
-            self._opening = start.decode(self._options.codec, "ignore").lstrip()[:1]
+            opening = "".join(start.decode(self._options.codec, "ignore").split())
+            self._is_array = opening.startswith(("[{", "[]"))
             suffixes = [suffix.lower() for suffix in self._path.suffixes]
             if start.startswith(b"PAR1"):
                 import pyarrow.parquet
@@ -56,7 +57,7 @@ class EventFile(ExitStack):
                 self._parquet = self.enter_context(pyarrow.parquet.ParquetFile(self._path, pre_buffer=False))
             elif start.startswith(b"PK\x03\x04"):
                 raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
-            elif self._opening != "{" and {".json", ".jsonl", ".ndjson"}.isdisjoint(suffixes):
+            elif not (self._is_array or opening.startswith("{")) and {".json", ".jsonl", ".ndjson"}.isdisjoint(suffixes):
                 self._delimited = DelimitedFile(self.name, self._open, self._options, self._wanted)
         return self
 
@@ -73,10 +74,11 @@ class EventFile(ExitStack):
         if not self._delimited:
             return []
         counts = {
-            "above the header": self._delimited.title_rows,
-            "with only empty cells": self._delimited.blank_rows,
+            "rows skipped above the header": self._delimited.title_rows,
+            "rows skipped for having only empty cells": self._delimited.blank_rows,
+            "line breaks read as part of a quoted cell": self._delimited.quoted_lines,
         }
-        return [f"skipped {count:,} row{'s' * (count > 1)} {what}" for what, count in counts.items() if count]
+        return [f"{what}: {count:,}" for what, count in counts.items() if count]
 
     @property
     def fraction_read(self) -> float:
@@ -121,7 +123,7 @@ class EventFile(ExitStack):
                 lines = io.BufferedReader(
                     pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8")
                 )
-            if self._opening == "[":
+            if self._is_array:
                 yield self._array_items(lines.read())
                 return
             while chunk := lines.readlines(_CHUNK_BYTES):

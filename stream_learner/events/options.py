@@ -12,10 +12,13 @@ class FileOptions:
     skip_rows: int | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
+    quote: str | None = None  # "" for none
 
     def __post_init__(self) -> None:
         if self.separator is not None and not (len(self.separator) == 1 and self.separator.isascii()):
             raise DataError("--separator takes one ASCII character, or the word tab")
+        if self.quote not in (None, "", '"', "'"):
+            raise DataError("--quote takes \", ' or the word none")
         if self.decimal not in (None, ".", ","):
             raise DataError("--decimal takes . or ,")
         try:

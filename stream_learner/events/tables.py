@@ -88,8 +88,10 @@ def plain(column: Any) -> Any:
 
 
 def _from_pandas(series: Any) -> Any:
-    # A column of Python objects may mix types, which Arrow cannot hold.
-    return series.tolist() if series.dtype == object else pa.array(series)
+    """As a list where Arrow cannot hold the column: it may mix types, be sparse, or hold intervals."""
+    kind = getattr(getattr(series.dtype, "categories", None), "dtype", series.dtype)
+    is_plain = (kind.kind in "biufM" and not hasattr(kind, "fill_value")) or kind.name in ("str", "string")
+    return pa.array(series) if is_plain else series.tolist()
 
 
 def named_columns(table: Any, keys: list[str]) -> tuple[dict[str, Any], list[str], int]:
@@ -97,6 +99,9 @@ def named_columns(table: Any, keys: list[str]) -> tuple[dict[str, Any], list[str
     if hasattr(table, "iloc"):
         names = list(map(str, table.columns))
         return {key: _from_pandas(table.iloc[:, names.index(key)]) for key in keys if key in names}, names, len(table)
+    if hasattr(table, "get_columns"):  # Polars, whose other columns may have types that Arrow lacks
+        wanted = table.select([key for key in keys if key in table.columns]).to_arrow()
+        return {key: wanted[key] for key in wanted.column_names}, table.columns, len(table)
     table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
     names = table.schema.names
     position = {name: index for index, name in enumerate(names)}

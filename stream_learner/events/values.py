@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import datetime
 from typing import Any
 
 from stream_learner.events.batch import Unreadable
@@ -44,6 +45,8 @@ def as_text(value: Any) -> str | None:
         return None if not math.isfinite(value) else str(int(value)) if value.is_integer() else repr(value)
     if isinstance(value, int):
         return str(value).lower()
+    if isinstance(value, datetime):
+        return value.isoformat()
     raise _refuse(value, "text, a number or a boolean")
 
 

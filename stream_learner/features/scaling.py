@@ -86,10 +86,13 @@ def _observe(stats: Array, value: float) -> None:
         stats[_LOWEST], stats[_HIGHEST] = min(first, value), max(first, value)
         stats[_HELD] += 1
         return
+    distance = abs(value - stats[MEAN])
     if value > stats[_HIGHEST]:
         value, stats[_HIGHEST] = stats[_HIGHEST], value
     elif value < stats[_LOWEST]:
         value, stats[_LOWEST] = stats[_LOWEST], value
+    if stats[DEVIATION] == 0 and stats[_COUNT] and distance > REACH * abs(value - stats[MEAN]):
+        value = stats[MEAN]  # or a speck in a constant field would set its scale
     _enter(stats, value)
 
 

@@ -2,6 +2,7 @@
 
 Each event adds the second-order expansion of its loss to a running quadratic w'Hw / 2 - b'w.
 One sweep of coordinate descent an event keeps the weights at its minimum, and above a floor.
+The last input is the same for every event, so it cannot turn a ranking over, and has no floor.
 """
 
 import math
@@ -48,5 +49,6 @@ def fit(blend: Array, margins: Array, label: float, weight: float, forgetting: f
         for column in range(INPUTS):
             blend[row, column] = (1 - forgetting) * blend[row, column] + curvature * margins[row] * margins[column]
             slope -= blend[row, column] * blend[WEIGHTS, column]
-        blend[WEIGHTS, row] = max(blend[WEIGHTS, row] + slope * (1 / (blend[row, row] + _RIDGE)), floor)
+        moved = blend[WEIGHTS, row] + slope * (1 / (blend[row, row] + _RIDGE))
+        blend[WEIGHTS, row] = moved if row == INPUTS - 1 else max(moved, floor)
     return chance

@@ -137,6 +137,13 @@ def _far_row(state: _State, events: Encoded, event: int, intercept: int, bins: b
     return sparse_row(events.hashed, event, row.z, intercept, bins, row.slots, row.values)
 
 
+@inline
+def _pace(state: _State) -> float:
+    """Blends forget more slowly where a class is rare, so that they still rest on enough of its events."""
+    counts = state.class_counts
+    return min(10 * (min(counts[0], counts[1]) + 1) / (counts[0] + counts[1] + 2), 1.0)
+
+
 @kernel
 def _run(
     state: _State,
@@ -151,6 +158,7 @@ def _run(
 ) -> None:
     for event in range(len(out)):
         label, weight, tick = targets.values[event], targets.weights[event], state.table.clock[0]
+        pace = _pace(state)
         size = sparse_row(events.hashed, event, events.numbers.z[event], intercept, bins, row.slots, row.values)
         if np.isfinite(label):
             _take_snapshots(state, events, event)
@@ -158,12 +166,12 @@ def _run(
                 # These two stay positive. After the concept flips, old lanes are reliably wrong,
                 # and a blend that made use of that would invert the current ones.
                 _margins(state, _NEAR, size, row)
-                blend.fit(state.blends[_NEAR], row.margins, label, weight, _FORGETTING[_NEAR], _LEAST_WEIGHT)
+                blend.fit(state.blends[_NEAR], row.margins, label, weight, pace * _FORGETTING[_NEAR], _LEAST_WEIGHT)
                 _margins(state, _FAR, _far_row(state, events, event, intercept, bins, far), far)
                 blend.fit(state.blends[_FAR], far.margins, label, weight, _FORGETTING[_FAR], _LEAST_WEIGHT)
         _margins(state, _NEXT, size, row)
         if np.isfinite(label):
-            chance = blend.fit(state.blends[_NEXT], row.margins, label, weight, _FORGETTING[_NEXT], -np.inf)
+            chance = blend.fit(state.blends[_NEXT], row.margins, label, weight, pace * _FORGETTING[_NEXT], -np.inf)
             state.table.clock[0] = state.ticks[_NEXT] = tick + 1
             state.masses[_NEXT, int(label)] += weight
             state.class_counts[int(label)] += 1

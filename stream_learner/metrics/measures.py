@@ -24,7 +24,8 @@ def paired(output: Output, targets: Array) -> Array:
     output, targets = Output(output.task, output.rows[labelled]), targets[labelled]
     if output.task != "multiclass":
         return np.column_stack([output.scores, targets])
-    chances = output.rows[np.arange(len(targets)), targets.astype(np.int64)]
+    rows = np.pad(output.rows, ((0, 0), (0, 1)))  # a class that the model did not know had no chance
+    chances = rows[np.arange(len(targets)), np.minimum(targets, output.rows.shape[1]).astype(np.int64)]
     return np.column_stack([chances, (output.choices == targets) & (chances > 0)])
 
 

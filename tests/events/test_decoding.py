@@ -209,3 +209,22 @@ def test_mistaken_input_is_explained():
         streams.pipeline().learn(pd.DataFrame(streams.events(3)).rename(columns={"site": "sites"}))
     with pytest.raises(DataError, match="learn_one"):
         streams.pipeline().learn({"a": 1})
+
+
+def test_less_usual_columns_are_read():
+    stamps = pd.to_datetime(["2024-01-01", "2024-01-02"], utc=True)
+    columns = [pd.arrays.SparseArray([0, 1]), pd.Categorical([1, "a"]), pd.cut([1, 9], 2), stamps, list(stamps.to_pydatetime())]
+    for column in columns:
+        frame = pd.DataFrame({"n": 1, "c": column, "t": "", "o": None, "id": list(stamps)})
+        for events in (frame, frame.to_dict("records")):
+            first, second = decoded(events)
+            assert None is not first != second
+            assert len(streams.pipeline(features=FEATURES).learn(events).to_json_lines().splitlines()) == 2
+    records = ['{"n": 1}', '{"n": 2}']
+    assert decoded(pd.Series(records)) == decoded(pl.Series(records)) == decoded(pa.array(records)) == decoded(records)
+    assert decoded(pl.DataFrame({"n": [1], "c": "", "t": "", "o": None, "x": pl.Series([1], dtype=pl.Int128)})) == decoded(records[:1])
+
+
+def test_a_name_that_ends_in_a_dot_is_a_field_of_its_own():
+    results = streams.pipeline(features={"category": ["No", "No."]}).learn([{"No": list(range(120))}])
+    assert results.missing.tolist() == [0, 1]

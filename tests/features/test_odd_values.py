@@ -60,6 +60,14 @@ def test_an_outlier_in_a_field_that_was_constant_does_no_harm(kind, outlier):
     assert quality(kind, spoiled + EVENTS[1000:6000]) > quality(kind, start + EVENTS[1000:6000]) - 0.005
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_speck_in_a_rare_flag_does_no_harm(seed):
+    flags = np.random.default_rng(seed).random(5000) < 0.05
+    start = [event | {"c": 0} for event in streams.events(6000, seed)]
+    after = [event | {"c": int(flag)} for event, flag in zip(EVENTS, flags, strict=False)]
+    assert quality("naive_bayes", [*start, start[0] | {"c": 1e-45}, *after]) > quality("naive_bayes", start + after) - 0.005
+
+
 def test_scaling_is_the_mean_and_deviation_of_all_but_the_two_extremes():
     values = np.random.default_rng(0).normal(50, 7, (500, 1))
     stats = np.zeros((1, scaling.WIDTH))

@@ -70,11 +70,36 @@ def test_dead_letters_are_replayed_once_after_a_fix(each_rig, cli, tmp_path):
     assert len(list(rig.read(rig.deployment.events))) == 301
 
 
+def test_a_replay_is_not_learned_beside_its_original(each_rig, cli):
+    rig, events = each_rig, [event | {"c": "high"} if at % 3 else event for at, event in enumerate(streams.events(150))]
+    rig.create_topic()
+    rig.produce(streams.records(events))
+    service = rig.start("run")
+    rig.await_predictions(50)
+    service.stop()
+    rig.configure(rig.content | {"features": {"number": ["a", "b"], "category": ["site", "c"], "text": ["query"]}})
+    cli("reset", rig.path)
+    rig.start("run")
+    cli("replay", rig.path)
+    rig.await_predictions(150)
+    for _ in range(2):
+        wait_for(lambda: json.loads(cli("status", rig.path, "--json").out)["lag"] == 0)
+        assert rig.head().events_learned == 150
+        cli("reset", rig.path)
+
+    rig.admin.delete_topics([rig.deployment.dead_letters])[rig.deployment.dead_letters].result(30)
+    wait_for(lambda: not rig.partitions(rig.deployment.dead_letters))
+    cli("topics", rig.path)
+    rig.produce([b"new"] * 20, topic=rig.deployment.dead_letters)
+    assert json.loads(cli("dead-letters", rig.path, "--json").out)["dead_letters"] == 20
+
+
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
         ({"a": "text"}, "rejected 300 of 300 events"),
         ({"y": "true"}, "did not learn 300"),
+        ({"y": None}, "no event has a value for the label 'y'"),
         ({"b": None}, "no event has a value for 'b'"),
     ],
 )

@@ -1,6 +1,7 @@
 import json
 import random
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -124,18 +125,17 @@ def test_served_scores_are_calibrated_and_judged_by_the_same_labels(rig, keep):
 
     window = [r for r in served if r["version"] and not r.get("seen") and joined[r["id"]] != "maybe"][-100_000:]
     truth = [joined[record["id"]] == "yes" for record in window]
-    expected = {"main": [r["score"] for r in window], "bayes": [r["others"]["bayes"]["score"] for r in window]}
-    expected = pytest.approx({model: roc_auc_score(truth, scores) for model, scores in expected.items()}, abs=1e-12)
+    answers = {"main": window, "bayes": [record["others"]["bayes"] for record in window]}
+    expected = [roc_auc_score(truth, [answer["score"] for answer in found]) for found in answers.values()]
     for _ in range(2):
-        wait_for(
-            lambda e=evaluator: {model: e.metric("rolling_auc", model=model) for model in ("main", "bayes")} == expected
-        )
+        scrape = partial(evaluator.metric, "rolling_auc")
+        wait_for(lambda s=scrape: [s(model=model) for model in answers] == pytest.approx(expected, abs=1e-12))
         assert evaluator.metric("rolling_predicted_over_actual", model="main") == pytest.approx(1, abs=0.15)
         assert evaluator.metric("label_coverage_ratio") == pytest.approx(0.01, rel=0.3)
         assert evaluator.metric("label_delay_seconds_sum") / evaluator.metric(
             "label_delay_seconds_count"
         ) == pytest.approx(850, rel=0.15)
-        assert evaluator.metric("label_age_seconds") > 3600
+        assert wait_for(lambda e=evaluator: e.metric("label_age_seconds")) > 3600
         evaluator.destroy()
         evaluator = rig.start("evaluator")
 

@@ -3,9 +3,10 @@
 import json
 import re
 import signal
+from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, TopicCollection, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.support import streams
@@ -52,6 +53,27 @@ def test_the_topic_was_created_again(each_rig, cli):
     cli("resume", rig.path)
     rig.start("trainer")
     assert rig.await_learned(800).events_learned == 800
+
+
+def test_a_scorer_reads_a_topic_that_was_created_again_from_its_start(each_rig):
+    rig = each_rig
+    rig.create_topic()
+    feed(rig, 300)
+    scorer = rig.start("scorer")
+    rig.await_predictions(300)
+    old_id = rig.admin.describe_topics(TopicCollection([rig.deployment.events]))[rig.deployment.events].result().topic_id
+    rig.admin.delete_topics([rig.deployment.events])[rig.deployment.events].result(30)
+    wait_for(lambda: "will try again" in scorer.log)
+    scorer.send_signal(signal.SIGSTOP)
+    rig.create_topic()
+    feed(rig, 500, seed=1)
+    # As if a transaction for the old topic had landed late.
+    late = TopicPartition(rig.deployment.events, 0, 300, str(old_id))
+    with closing(Consumer({"bootstrap.servers": rig.addresses["kafka"], "group.id": f"{rig.name}.scorer"})) as consumer:
+        wait_for(lambda: not rig.admin.describe_consumer_groups([f"{rig.name}.scorer"])[f"{rig.name}.scorer"].result().members)
+        consumer.commit(offsets=[late], asynchronous=False)
+    scorer.send_signal(signal.SIGCONT)
+    assert len(rig.await_predictions(800)) == 800
 
 
 def test_added_partitions_are_picked_up(each_rig):
