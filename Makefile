@@ -8,8 +8,8 @@ demo: .venv/.demo
 
 # Kernels index unchecked, so the tests that need no server run a second time with bounds checks on.
 test: .venv/.test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m "not servers"
-	$(BIN)/pytest -q $(ARGS)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 -m "not servers"
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -19,6 +19,8 @@ lint: .venv/.test
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.files
+	$(BIN)/python -m benchmarks.join
 
 EXTRAS_demo := fast,local
 EXTRAS_test := fast,local,test

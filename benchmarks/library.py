@@ -10,7 +10,18 @@ from benchmarks import peers
 from benchmarks.workloads import Workload
 from stream_learner import Pipeline
 
-STREAMS = ["bank", "elec2", "avazu", "sms_spam", "criteo"]
+STREAMS = [
+    "bank",
+    "elec2",
+    "avazu",
+    "sms_spam",
+    "criteo",
+    "pendigits",
+    "covtype",
+    "ag_news",
+    "california",
+    "bike_sharing",
+]
 BATCH = 500
 
 
@@ -41,10 +52,10 @@ def one_by_one(config):
 
 
 def measure(workload):
-    copies = max(1, 100_000 // len(workload.records))
+    copies = max(1, 80_000 // len(workload.records))
     records, default = workload.records * copies, workload.config()
     peer_times = {
-        peer.__name__: microseconds(lambda p=peer: p(workload), records[:30_000])
+        peer.__name__: microseconds(lambda p=peer: p(workload), records[:15_000])
         for peer in (peers.river, peers.vowpal_wabbit)
     }
     ours = {
@@ -56,7 +67,7 @@ def measure(workload):
             lambda: Pipeline.from_config(default).learn,
             workload.frame.iloc[list(range(len(workload.frame))) * copies],
         ),
-        "learn_one": (one_by_one(default), workload.dicts[:5000]),
+        "learn_one": (one_by_one(default), workload.dicts[:2000]),
         "kmeans": (in_batches(workload.config("kmeans")), records),
     }
     if workload.classes:

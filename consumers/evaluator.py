@@ -22,7 +22,7 @@ from consumers.role import Every, Role
 from stream_learner.errors import Unavailable
 from stream_learner.events.labels import Labels
 from stream_learner.join.stamps import Stamper
-from stream_learner.metrics.measures import paired
+from stream_learner.metrics.measures import judged
 from stream_learner.predictions import Output, Record
 
 _decode = msgspec.json.Decoder(Record).decode
@@ -91,11 +91,11 @@ class Evaluator(Role):
 
     def _mark_window(self, cluster: Cluster, place: _Place) -> None:
         size = self.config.service.window
-        judged = min(self.metrics.window(model, "served").added for model in self.config.models)
-        if not self._marks or judged >= self._marks[-1][0] + size / 20:
-            self._marks.append((judged, place))
+        counted = min(self.metrics.window(model, "served").added for model in self.config.models)
+        if not self._marks or counted >= self._marks[-1][0] + size / 20:
+            self._marks.append((counted, place))
         start = None
-        while self._marks[0][0] <= judged - size:
+        while self._marks[0][0] <= counted - size:
             start = self._marks.popleft()[1]
         if start:
             note = "" if start.label_floor is None else str(math.ceil(start.label_floor))
@@ -126,8 +126,8 @@ class Evaluator(Role):
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
             output = self._output(self.config.task_of(model), answers)
             usable = np.isfinite(output.rows).all(axis=1)
-            pairs = paired(Output(output.task, output.rows[usable]), targets[usable])
-            self.metrics.window(model, "served").add(pairs)
+            rows_judged = judged(Output(output.task, output.rows[usable], self.config.threshold), targets[usable])
+            self.metrics.window(model, "served").add(rows_judged)
 
     def _output(self, task: str, answers: list[Any]) -> Output:
         """A model's output as it was, with NaN where a record has no answer of that kind."""

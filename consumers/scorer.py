@@ -15,7 +15,7 @@ import numpy as np
 from consumers import dead_letters
 from consumers import topics as places
 from consumers.kafka import open_consumer, open_producer
-from consumers.kafka.cluster import Cluster, Topic
+from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
 from consumers.role import POLL_SECONDS, Every, Role, require_same_model
 from stream_learner.checkpoints.follower import Follower

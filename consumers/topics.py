@@ -44,7 +44,9 @@ def offsets_of(position: Position) -> Offsets:
     return {(topic, index): offset for topic, found in position.offsets.items() for index, offset in found.items()}
 
 
-def position_at(offsets: Offsets, topics: dict[str, Topic], label_floor: float | None, before: Position | None) -> Position:
+def position_at(
+    offsets: Offsets, topics: dict[str, Topic], label_floor: float | None, before: Position | None
+) -> Position:
     """`before` is an earlier position under the same configuration. Without one, the configuration starts here."""
     by_topic = {
         name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}

@@ -21,7 +21,7 @@ from stream_learner.checkpoints.redis_store import Fenced
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import Stamper
-from stream_learner.metrics.measures import paired
+from stream_learner.metrics.measures import judged
 from stream_learner.pipeline import Pipeline
 
 _ACCOUNT_SECONDS, _ACCOUNT_EVENTS = 60, 100
@@ -122,7 +122,7 @@ class Trainer(Role):
             outcomes = {"learned": learned, "bad_label": bad, "sampled_out": sampled_out, "unlabelled": unlabelled}
             self.metrics.count_events(predictions, self.config, **outcomes)
             for model, output in predictions.outputs.items():
-                self.metrics.window(model, "prequential").add(paired(output, predictions.targets))
+                self.metrics.window(model, "prequential").add(judged(output, predictions.targets))
         self._position = places.position_at(feed.offsets, self._topics, feed.label_floor, self._position)
 
     def _commit(self, cluster: Cluster) -> None:

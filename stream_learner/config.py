@@ -25,7 +25,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from stream_learner import limits
 from stream_learner.connections import Kafka, Name, Service, Settings
 from stream_learner.errors import ConfigError, suggestion
-from stream_learner.learners import LearnerSettings, learner_class
+from stream_learner.learners import KINDS, LearnerSettings, learner_class
 
 ClassName: TypeAlias = bool | int | float | str
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
@@ -55,13 +55,17 @@ class Features(Settings):
     number: tuple[FieldName, ...] = ()
     category: tuple[FieldName, ...] = ()
     text: tuple[FieldName, ...] = ()
+    sparse: tuple[FieldName, ...] = ()
     cross: tuple[Annotated[tuple[FieldName, ...], Field(min_length=2, max_length=limits.CROSS_FIELDS)], ...] = ()
     polynomial: int = Field(default=1, ge=1, le=limits.CROSS_FIELDS)
+    ngrams: int = Field(default=1, ge=1, le=3)
+    scaling: Literal["standard", "range", "row", "none"] = "standard"
+    names: int = Field(default=16_384, ge=0, le=1 << 20)
     bits: int = Field(default=18, ge=4, le=limits.BITS)
 
     @property
     def fields(self) -> list[str]:
-        return [*self.number, *self.category, *self.text]
+        return [*self.number, *self.category, *self.text, *self.sparse]
 
     @property
     def crosses(self) -> list[tuple[str, ...]]:
@@ -74,12 +78,14 @@ class Features(Settings):
     def _check(self) -> Self:
         fields = self.fields
         if not 0 < len(fields) <= limits.FIELDS:
-            raise ValueError(f"list from 1 to {limits.FIELDS:,} fields under number, category and text")
+            raise ValueError(f"list from 1 to {limits.FIELDS:,} fields under number, category, text and sparse")
         if twice := _repeated(fields):
             raise ValueError(f"{twice!r} is listed twice")
         terms = math.comb(len(self.number) + self.polynomial, self.polynomial) - len(self.number) - 1
         if (total := len(self.cross) + terms) > limits.CROSSES:
             raise ValueError(f"{total:,} crosses and polynomial terms are past the limit of {limits.CROSSES:,}")
+        if set(self.sparse).intersection(field for cross in self.cross for field in cross):
+            raise ValueError("a sparse field cannot be crossed")
         for unknown in sorted({field for cross in self.cross for field in cross}.difference(fields)):
             raise ValueError(f"cross uses {unknown!r}, which is not a listed field{suggestion(unknown, fields)}")
         return self
@@ -157,11 +163,17 @@ class ModelConfig(Settings):
     features: Features
     label: Label | None = None
     models: dict[Name, Annotated[SerializeAsAny[LearnerSettings], BeforeValidator(_learner_settings)]] = Field(
-        default={"main": {"kind": "logistic"}},
-        validate_default=True,
         min_length=1,
         max_length=limits.MODELS,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_model(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        is_regression = isinstance(given.get("label"), Mapping) and given["label"].get("task") == "regression"
+        return {"models": {"main": {"kind": "linear" if is_regression else "logistic"}}} | dict(given)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -174,8 +186,8 @@ class ModelConfig(Settings):
             if self.label is None:
                 raise ValueError(f"model {name!r} ({settings.kind}) needs a label; without one, use kind: kmeans")
             if self.label.task not in tasks:
-                other = "; use kind: naive_bayes" if self.label.task == "multiclass" else ""
-                raise ValueError(f"model {name!r} ({settings.kind}) cannot do {self.label.task}{other}")
+                able = ", ".join(kind for kind in KINDS if self.label.task in learner_class(kind).tasks)
+                raise ValueError(f"model {name!r} ({settings.kind}) cannot do {self.label.task}; these can: {able}")
         return self
 
     @property
@@ -251,7 +263,9 @@ def read_yaml(path: "str | PathLike[str]") -> Any:
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except MarkedYAMLError as error:
-        problem = re.sub(r"(with value|tag|alias|anchor|handle) .*", r"\1", str(error.problem))  # it may quote a password
+        problem = re.sub(
+            r"(with value|tag|alias|anchor|handle) .*", r"\1", str(error.problem)
+        )  # it may quote a password
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}") from None
     except YAMLError:
         raise ConfigError(f"{path} is not a YAML file in UTF-8") from None

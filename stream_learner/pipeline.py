@@ -1,6 +1,7 @@
 """Decode, encode, learn and predict. Files, the Python API, the trainer and the scorer all go through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self, get_args
 
@@ -15,9 +16,10 @@ from stream_learner.events.ids import id_keys
 from stream_learner.events.labels import BAD, Labels, Targets
 from stream_learner.events.weights import read_weights, sample_negatives
 from stream_learner.features.encoder import Encoded, Encoder
+from stream_learner.features.names import Names
 from stream_learner.jit import Array
 from stream_learner.learners import Horizon, Learner, learner_class
-from stream_learner.learners.base import NEAR_EVENTS
+from stream_learner.learners.base import NEAR_EVENTS, Legend
 from stream_learner.predictions import Piece, Predictions
 from stream_learner.state import Table
 
@@ -44,9 +46,11 @@ class Pipeline:
         # so that neither an unlabelled event nor another model changes what they learn.
         self._audience = {name: "all" if task == "clustering" else "labelled" for name, task in self._tasks.items()}
         self.encoders = {audience: Encoder(config.features) for audience in self._audience.values()}
-        self.layout = next(iter(self.encoders.values())).layout
+        layout, task = next(iter(self.encoders.values())).layout, config.label.task if config.label else "clustering"
+        self.layout = replace(layout, task=task, classes=config.most_classes)
+        self.names = Names(config.features)
         self.learners: dict[str, Learner] = {
-            name: learner_class(settings.kind)(settings, self.layout) for name, settings in config.models.items()
+            name: learner_class(settings.kind).build(settings, self.layout) for name, settings in config.models.items()
         }
         self.counts = np.zeros(2, np.int64)
         size = sum(learner.most_bytes(config.most_classes) for learner in self.learners.values())
@@ -74,7 +78,7 @@ class Pipeline:
         files.save(self, path)
 
     def learn(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
-        """Predict each event, then learn it. Takes dicts, JSON records, or a pandas, Polars or Arrow table.
+        """Predict each event, then learn it. Takes dicts, JSON records, a table, or a matrix.
 
         `labels`, one for each event, take the place of the events' own.
         """
@@ -87,6 +91,7 @@ class Pipeline:
             encoded = self._encode(batch, {"labelled": is_learned, "all": np.ones(len(is_learned), np.bool_)})
             outputs = {name: learner.learn(events, lesson) for name, learner, events in encoded}
             self._lean_on_prior(outputs, is_learned)
+            self.names.note(batch.tokens, batch.data, is_learned)
             self.counts[_SEEN] += len(is_learned)
             self.counts[_LEARNED] += np.count_nonzero(is_learned) if "labelled" in self.encoders else len(is_learned)
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
@@ -105,6 +110,15 @@ class Pipeline:
             self._lean_on_prior(outputs, is_learned)
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
         return self._predictions(pieces)
+
+    def judge(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
+        """Predict, for measuring. A new class is added, with no events, so that its events count as misses."""
+        results = self.predict(events, labels=labels)
+        if results.bad_labels and self.layout.task == "multiclass":
+            results.targets = self.labels.read(results.given_labels, add_classes=True).values
+            results.classes = self.labels.classes.copy()
+            self.reserve_classes()
+        return results
 
     def retune(self, config: ModelConfig) -> None:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
@@ -132,7 +146,7 @@ class Pipeline:
 
     @property
     def state(self) -> dict[str, Array | Table]:
-        state: dict[str, Array | Table] = {"counts": self.counts}
+        state: dict[str, Array | Table] = {"counts": self.counts, "names": self.names.table}
         state |= {f"scaling/{audience}": encoder.stats for audience, encoder in self.encoders.items()}
         for name, learner in self.learners.items():
             state |= {f"models/{name}/{key}": value for key, value in learner.state.items()}
@@ -140,13 +154,17 @@ class Pipeline:
 
     def describe(self) -> dict[str, Any]:
         """What `inspect` prints."""
+        slots = self.names.slots()
+        legends = {
+            key: Legend(self.labels.names, slots, encoder.current_scale()) for key, encoder in self.encoders.items()
+        }
         return {
             "name": self.config.name,
             "events_seen": int(self.counts[_SEEN]),
             "events_learned": self.events_learned,
             "classes": self.labels.classes,
             "models": {
-                name: {"kind": self.config.models[name].kind} | learner.describe(self.labels.names)
+                name: {"kind": self.config.models[name].kind} | learner.describe(legends[self._audience[name]])
                 for name, learner in self.learners.items()
             },
             "table_load": self.table_loads(),
@@ -162,8 +180,10 @@ class Pipeline:
             learner.reserve_classes(len(self.labels.classes))
 
     def _batches(self, events: Any, labels: Sequence[Any] | None) -> Iterator[tuple[EventBatch, Receipt]]:
-        if labels is not None and len(labels) != len(events):
-            raise DataError(f"there are {len(labels):,} labels for {len(events):,} events")
+        if labels is not None:
+            labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+            if len(labels) != (size := events.shape[0] if hasattr(events, "shape") else len(events)):
+                raise DataError(f"there are {len(labels):,} labels for {size:,} events")
         first = 0
         for batch, receipt in self._decoder.decode(events):
             if labels is not None:

@@ -126,6 +126,10 @@ class Predictions:
         return _joined([piece.targets.values for piece in self._pieces])
 
     @property
+    def given_labels(self) -> list[Any]:
+        return [label for piece in self._pieces for label in piece.labels]
+
+    @property
     def good_labels(self) -> int:
         return int(np.count_nonzero(np.isfinite(self.targets)))
 
@@ -232,7 +236,7 @@ class Predictions:
             indices = np.where(np.isfinite(self.targets), self.targets, -1).astype(np.int64)
             labels = list(map([*self.classes, UNSET].__getitem__, indices.tolist()))
         if (bad := np.flatnonzero(self.targets == BAD)).size:
-            given = [label for piece in self._pieces for label in piece.labels]
+            given = self.given_labels
             for index in bad.tolist():
                 labels[index] = given[index] if isinstance(given[index], ClassName) else {}
         return labels

@@ -18,7 +18,7 @@ class Table(NamedTuple):
     clock: Array  # one number; its owner advances it before each event
 
     @classmethod
-    def zeros(cls, size: int, width: int, dtype: type[np.floating]) -> Self:
+    def zeros(cls, size: int, width: int, dtype: type[np.number]) -> Self:
         length = size * width * np.dtype(dtype).itemsize
         memory = np.zeros(length + _CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % _CACHE_LINE

@@ -221,7 +221,11 @@ def test_a_stray_quote_never_swallows_rows_silently(tmp_path, cli):
 
 def test_small_files_keep_their_rows(tmp_path, cli):
     streams.pipeline(features={"text": ["note"]}).save(tmp_path / "model")
-    for content, rejected in (("y,note\n1,a\n0,b\n1,c,d\n", [0, 0, 1]), ('note\na\n""\n\nb\n', [0] * 4), ('[{"note": "a"}]', [0])):
+    for content, rejected in (
+        ("y,note\n1,a\n0,b\n1,c,d\n", [0, 0, 1]),
+        ('note\na\n""\n\nb\n', [0] * 4),
+        ('[{"note": "a"}]', [0]),
+    ):
         records = lines_of(cli("predict", tmp_path / "model", write(tmp_path, "data", content)))
         assert ["error" in record for record in records] == rejected
 
@@ -229,5 +233,7 @@ def test_small_files_keep_their_rows(tmp_path, cli):
 def test_stale_predictions_miss_the_classes_that_they_did_not_know(tmp_path, cli):
     config = streams.config("naive_bayes", {"category": ["c"]}, {"field": "y", "task": "multiclass"})
     path = write(tmp_path, "a.csv", "c,y\n" + "a,a\nb,b\nc,c\n" * 1000)
-    report = json.loads(cli("train", write(tmp_path, "c.yaml", json.dumps(config)), path, "--staleness", 1000, "--json").out)
+    report = json.loads(
+        cli("train", write(tmp_path, "c.yaml", json.dumps(config)), path, "--staleness", 1000, "--json").out
+    )
     assert (report["bad_labels"], report["models"]["main"]["accuracy"]) == (0, pytest.approx(2 / 3))

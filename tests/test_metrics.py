@@ -2,11 +2,39 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
-from stream_learner.metrics.measures import auc, paired
-from stream_learner.metrics.trackers import Totals, Window
+from stream_learner.metrics.measures import judged
+from stream_learner.metrics.scorecard import THRESHOLDS, Scorecard
+from stream_learner.metrics.trace import LossCurve
+from stream_learner.metrics.window import Window
 from stream_learner.predictions import Output
+
+
+def binary(scores, labels, threshold=0.5):
+    return judged(Output("binary", np.column_stack([1 - scores, scores]), threshold), np.asarray(labels, float))
+
+
+def scorecard(task, rows, **options):
+    card = Scorecard(task, **options)
+    for part in np.array_split(rows, 7):
+        card.add(part)
+    return card
+
+
+def binary_metrics(scores, labels, threshold=0.5, beta=1):
+    choices = scores > threshold
+    return {
+        "auc": metrics.roc_auc_score(labels, scores),
+        "pr_auc": metrics.average_precision_score(labels, scores),
+        "log_loss": metrics.log_loss(labels, scores),
+        "accuracy": metrics.accuracy_score(labels, choices),
+        "precision": metrics.precision_score(labels, choices, zero_division=0),
+        "recall": metrics.recall_score(labels, choices),
+        "f_beta": metrics.fbeta_score(labels, choices, beta=beta),
+        "predicted_over_actual": scores.mean() / labels.mean(),
+    }
 
 
 @given(st.lists(st.integers(0, 400), max_size=6))
@@ -15,32 +43,77 @@ def test_a_window_equals_scikit_learn_on_its_last_events(sizes):
     window, batches = Window("binary", 300), []
     for size in [50, *sizes]:
         scores = random.uniform(0.01, 0.99, size).round(2)
-        batches.append(np.column_stack([scores, random.random(size) < scores]))
+        batches.append(binary(scores, random.random(size) < scores))
         window.add(batches[-1])
-    scores, labels = np.vstack(batches)[-300:].T
-    expected = {"auc": roc_auc_score(labels, scores), "log_loss": log_loss(labels, scores), "events": len(scores)}
-    expected["predicted_over_actual"] = scores.mean() / labels.mean()
-    assert window.metrics() == pytest.approx(expected | {"accuracy": accuracy_score(labels, scores > 0.5)}, abs=1e-12)
+    scores, labels, _ = np.vstack(batches)[-300:].T
+    assert window.metrics() == pytest.approx(binary_metrics(scores, labels) | {"events": len(scores)}, abs=1e-12)
 
 
 def test_auc_at_its_edges():
-    labels = np.array([0.0, 0, 1, 1])
-    assert auc(np.full(4, 0.3), labels) == 0.5
-    assert auc(np.array([1e-9, 2e-9, 3e-9, 0.009]), labels) == 1
-    window = Window("binary", 10)
-    assert window.metrics() == {}
-    window.add(np.array([[0.2, 1], [0.7, 1]]))
-    assert "auc" not in window.metrics()
+    def auc(scores, labels):
+        return scorecard("binary", binary(np.array(scores), labels)).metrics().get("auc")
+
+    assert auc([0.3] * 4, [0, 0, 1, 1]) == 0.5
+    assert auc([1e-9, 2e-9, 3e-9, 0.009], [0, 0, 1, 1]) == 1
+    assert auc([0.2, 0.7], [1, 1]) is None
+    assert Window("binary", 10).metrics() == {}
 
 
-def test_totals_agree_with_scikit_learn():
+def test_binary_tables_equal_scikit_learn():
     random = np.random.default_rng(0)
-    rows = random.dirichlet([1, 1, 1], 5000)
-    labels = (random.random((5000, 1)) > rows.cumsum(axis=1)).sum(axis=1).astype(float)
-    multiclass, binary = Totals("multiclass"), Totals("binary")
-    multiclass.add(paired(Output("multiclass", rows), labels))
-    binary.add(np.column_stack([rows[:, 0], labels == 0]))
-    assert multiclass.metrics() == pytest.approx(
-        {"log_loss": log_loss(labels, rows), "accuracy": accuracy_score(labels, rows.argmax(axis=1))}
+    scores = random.beta(1, 3, 5000)
+    labels = random.random(5000) < scores
+    card = scorecard("binary", binary(scores, labels, 0.3))
+    tables = card.tables(["no", "yes"], beta=2)
+    assert card.metrics(beta=2) == pytest.approx(binary_metrics(scores, labels, 0.3, 2), abs=1e-12)
+    assert [list(row.values()) for row in tables["confusion"].values()] == metrics.confusion_matrix(
+        labels, scores > 0.3
+    ).tolist()
+    for row, threshold in zip(tables["thresholds"], THRESHOLDS, strict=True):
+        expected = binary_metrics(scores, labels, threshold, 2)
+        assert row == pytest.approx(
+            {"threshold": threshold} | {key: expected[key] for key in ("precision", "recall", "f_beta")}
+        )
+    rates, means = calibration_curve(labels, scores, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose([(row["rate"], row["mean_score"]) for row in tables["calibration"]], np.c_[rates, means])
+    coarse = scorecard("binary", binary(scores, labels), exact_scores=100)
+    assert coarse.metrics()["auc"] == pytest.approx(metrics.roc_auc_score(labels, scores), abs=1e-5)
+
+
+def test_multiclass_equals_scikit_learn():
+    random = np.random.default_rng(0)
+    rows = random.dirichlet([1, 1, 1, 0.2], 5000)
+    labels, choices = (random.random((5000, 1)) > rows.cumsum(axis=1)).sum(axis=1), rows.argmax(axis=1)
+    card = scorecard("multiclass", judged(Output("multiclass", rows), labels.astype(float)))
+    macro = metrics.precision_recall_fscore_support(labels, choices, average="macro")
+    expected = {"log_loss": metrics.log_loss(labels, rows), "accuracy": metrics.accuracy_score(labels, choices)}
+    assert card.metrics() == pytest.approx(expected | dict(zip(("precision", "recall", "f_beta"), macro, strict=False)))
+    assert [list(row.values()) for row in card.tables(list("abcd"))["confusion"].values()] == metrics.confusion_matrix(
+        labels, choices
+    ).tolist()
+
+
+def test_regression_equals_scikit_learn_far_from_zero():
+    random = np.random.default_rng(0)
+    truths = 1e9 + random.normal(size=5000)
+    predictions = truths + random.normal(0.1, 0.5, 5000)
+    assert scorecard(
+        "regression", judged(Output("regression", predictions[:, None]), truths)
+    ).metrics() == pytest.approx(
+        {
+            "mse": metrics.mean_squared_error(truths, predictions),
+            "rmse": metrics.root_mean_squared_error(truths, predictions),
+            "mae": metrics.mean_absolute_error(truths, predictions),
+            "r_squared": metrics.r2_score(truths, predictions),
+            "correlation": np.corrcoef(truths, predictions)[0, 1],
+            "predicted_over_actual": 1,
+        }
     )
-    assert binary.metrics()["auc"] == pytest.approx(roc_auc_score(labels == 0, rows[:, 0]), abs=1e-5)
+
+
+def test_a_loss_curve_averages_even_stretches():
+    curve = LossCurve()
+    for part in np.array_split(np.arange(1000.0), 9):
+        curve.add(part)
+    ends, means = curve.points()
+    assert (ends[[0, -1]].tolist(), means[[0, -1]].tolist()) == ([16, 1000], [7.5, 995.5])

@@ -118,7 +118,9 @@ def test_a_mistake_in_the_configuration_is_named(change, message):
 @pytest.mark.parametrize("password", ["!hunter2", "*hunter2", "ab,hunter2", "a, password: hunter2"])
 def test_a_password_that_breaks_the_yaml_is_not_repeated(password, tmp_path):
     sasl = f"{{mechanism: PLAIN, username: u, password: {password} }}"
-    (path := tmp_path / "c.yaml").write_text(f"name: a\nfeatures: {{text: [t]}}\nlabel: {{field: y}}\nkafka: {{sasl: {sasl}}}")
+    (path := tmp_path / "c.yaml").write_text(
+        f"name: a\nfeatures: {{text: [t]}}\nlabel: {{field: y}}\nkafka: {{sasl: {sasl}}}"
+    )
     with pytest.raises(ConfigError) as raised:
         Pipeline.from_config(path)
     assert "hunter2" not in str(raised.value)

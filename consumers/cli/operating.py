@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from stream_learner.cli.commands import protect_inputs
-from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, say, show
+from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show
 
 app = typer.Typer()
 _PANEL = "Operating"

@@ -14,18 +14,15 @@ from stream_learner.cli.terminal import (
     AsJson,
     ConfigPath,
     DataPath,
-    Decimal,
-    Encoding,
-    Quote,
-    Separator,
-    SkipRows,
-    file_options,
     printable,
     progress,
+    reads_a_file,
     say,
     show,
+    warn,
 )
 from stream_learner.errors import ConfigError, Unavailable
+from stream_learner.events.options import FileOptions
 
 app = typer.Typer()
 _PANEL = "Topics"
@@ -48,17 +45,14 @@ def topics(config: ConfigPath, partitions: Partitions = None) -> None:
 
 
 @app.command(rich_help_panel=_PANEL)
+@reads_a_file
 def publish(
+    options: FileOptions,
     config: ConfigPath,
     data: DataPath,
     labels: Annotated[bool, typer.Option("--labels", help="The file holds labels, for the label topic.")] = False,
     rate: Annotated[float | None, typer.Option(min=0.01, help="Events a second. Default: as fast as possible.")] = None,
     partitions: Partitions = None,
-    separator: Separator = None,
-    skip_rows: SkipRows = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    quote: Quote = None,
 ) -> None:
     """Send a file's events to the events topic."""
     from consumers.publishing import Publisher, file_events
@@ -70,7 +64,7 @@ def publish(
     if labels and not deployment.label_topics:
         raise ConfigError("--labels needs label.topic in the configuration")
     topic = deployment.label_topics[0] if labels else deployment.events
-    options, problems, total = file_options(separator, skip_rows, decimal, encoding, quote), Counter[str](), 0
+    problems, total = Counter[str](), 0
     with EventFile(data, options, deployment.config.known_fields) as file:
         file.require([deployment.config.id, label.field] if labels and label else deployment.config.features.fields)
         with Publisher(deployment, topic, partitions or -1, rate or math.inf) as publisher:
@@ -88,11 +82,7 @@ def publish(
                             advance(sent / total, sent)
             except Unavailable as error:
                 raise Unavailable(f"{error}; the first {publisher.sent:,} events were confirmed") from None
-    for warning in (
-        *file.notes,
-        *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5)),
-    ):
-        say(f"warning: {warning}")
+    warn([*file.notes, *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5))])
     say(f"Published {total:,} records to {topic}.")
 
 

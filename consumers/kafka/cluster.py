@@ -13,7 +13,6 @@ from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition
 from consumers.kafka.kafka_python import Result, close_quietly, connection, explained, in_time
 from stream_learner.connections import Kafka
 
-
 _LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to
 
 

@@ -154,7 +154,9 @@ class Producer(ABC):
     def begin(self) -> None: ...
 
     @abstractmethod
-    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
+    def commit(
+        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
+    ) -> None:
         """End the transaction, with a group's offsets as a part of it."""
 
     @abstractmethod

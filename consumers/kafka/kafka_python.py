@@ -216,12 +216,15 @@ class PythonProducer(Producer):
         with explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
+    def commit(
+        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
+    ) -> None:
         def finish() -> None:
             self.flush()
             if offsets:
                 by_partition = {
-                    TopicPartition(*partition): OffsetAndMetadata(offset, (topic_ids or {}).get(partition[0], "")) for partition, offset in offsets.items()
+                    TopicPartition(*partition): OffsetAndMetadata(offset, (topic_ids or {}).get(partition[0], ""))
+                    for partition, offset in offsets.items()
                 }
                 self._client.send_offsets_to_transaction(by_partition, membership)
             self._client.commit_transaction()

@@ -136,7 +136,11 @@ class LibrdkafkaConsumer(Consumer):
             )
             if error := next(filter(None, (found.error for found in committed)), None):
                 raise KafkaException(error)
-        usable = {(f.topic, f.partition): f.offset for f in committed if f.offset >= 0 and self._is_current(f.topic, f.metadata)}
+        usable = {
+            (f.topic, f.partition): f.offset
+            for f in committed
+            if f.offset >= 0 and self._is_current(f.topic, f.metadata)
+        }
         self.assign(dict.fromkeys(partitions, OFFSET_BEGINNING) | usable)
 
     def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
@@ -199,10 +203,14 @@ class LibrdkafkaProducer(Producer):
         with _explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None) -> None:
+    def commit(
+        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
+    ) -> None:
         with _explained(self._brokers):
             if offsets:
-                noted = [TopicPartition(*place, at, (topic_ids or {}).get(place[0], "")) for place, at in offsets.items()]
+                noted = [
+                    TopicPartition(*place, at, (topic_ids or {}).get(place[0], "")) for place, at in offsets.items()
+                ]
                 self._client.send_offsets_to_transaction(noted, membership, self._seconds)
             self._client.commit_transaction(self._seconds)
 

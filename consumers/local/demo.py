@@ -29,7 +29,13 @@ from stream_learner.config import Config, load_config
 
 Chunk: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
 _LONGEST_DELAY_SECONDS = 1.2
-_SHOWN_METRICS = {"auc": "AUC", "log_loss": "log loss", "accuracy": "accuracy", "kmeans_cost": "k-means cost"}
+_SHOWN_METRICS = {
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "kmeans_cost": "k-means cost",
+}
 
 
 class _Display:

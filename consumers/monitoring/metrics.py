@@ -14,7 +14,7 @@ from prometheus_client.utils import floatToGoString
 
 from stream_learner.config import Config, ModelConfig
 from stream_learner.jit import Array
-from stream_learner.metrics.trackers import Window
+from stream_learner.metrics.window import Window
 from stream_learner.predictions import Predictions
 
 PREFIX = "stream_learner_"
@@ -48,7 +48,14 @@ _GAUGES = {
 _ROLLING = {
     "auc": "Area under the ROC curve, exact",
     "log_loss": "Mean log loss",
+    "pr_auc": "Average precision",
     "accuracy": "Accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f_beta": "The F1 score",
+    "rmse": "Root mean squared error",
+    "r_squared": "R-squared",
+    "correlation": "Correlation of predictions and labels",
     "mse": "Mean squared error",
     "mae": "Mean absolute error",
     "kmeans_cost": "Mean squared distance to the nearest centre",
@@ -140,9 +147,7 @@ class Metrics(Collector):
     def window(self, model: str, stage: str) -> Window:
         with self._lock:
             if (model, stage) not in self._windows:
-                self._windows[model, stage] = Window(
-                    self._config.task_of(model), self._config.service.window, self._config.threshold
-                )
+                self._windows[model, stage] = Window(self._config.task_of(model), self._config.service.window)
             return self._windows[model, stage]
 
     def drop_windows(self, stage: str) -> None:
@@ -173,7 +178,8 @@ class Metrics(Collector):
         }
         for (model, stage), window in windows.items():
             for name, value in window.metrics().items():
-                rolling[name].add_metric([pipeline, model, stage], value)
+                if name in rolling:
+                    rolling[name].add_metric([pipeline, model, stage], value)
         histograms = {
             name: HistogramMetricFamily(PREFIX + name, text, labels=["pipeline", "role"])
             for name, (text, _) in _HISTOGRAMS.items()

@@ -59,15 +59,18 @@ def migrate(old: Pipeline, config: ModelConfig) -> tuple[Pipeline, list[str]]:
     numbers, runs = _pairs(new.layout.numbers, old.layout.numbers), _pairs(new.layout.runs, old.layout.runs)
     for audience in new.encoders.keys() & old.encoders.keys():
         new.encoders[audience].stats[numbers[0]] = old.encoders[audience].stats[numbers[1]]
+    if new.names.table.rows.shape == old.names.table.rows.shape:
+        rows = np.arange(len(old.names.table.rows))
+        new.names.table.copy_rows(rows, old.names.table, rows)
     afresh = []
     for name, learner in new.learners.items():
         settings, before = config.models[name], old.config.models.get(name)
         if before is None or before.kind != settings.kind or config.task_of(name) != old.config.task_of(name):
             afresh.append(name)
-        elif (before, old.config.features) == (settings, config.features):
+        elif (before, old.layout, old.config.features) == (settings, new.layout, config.features):
             for mine, theirs in zip(flat_arrays(learner.state), flat_arrays(old.learners[name].state), strict=True):
                 mine[...] = theirs
-        elif not learner.inherit(old.learners[name], numbers, runs):
+        elif new.layout.scaling != old.layout.scaling or not learner.inherit(old.learners[name], numbers, runs):
             afresh.append(name)
     if len(afresh) < len(new.learners):
         new.counts[:] = old.counts

@@ -1,15 +1,18 @@
 """What all commands share: their common arguments, their messages and their progress display."""
 
+import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from stream_learner.errors import DataError
 from stream_learner.events.options import FileOptions
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline's YAML file.")]
@@ -18,16 +21,42 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
 
-_PANEL = "Reading the file"
-Separator = Annotated[str | None, typer.Option(help="Between cells: one character, or tab.", rich_help_panel=_PANEL)]
-SkipRows = Annotated[int | None, typer.Option(min=0, help="Lines above the header.", rich_help_panel=_PANEL)]
-Decimal = Annotated[str | None, typer.Option(help="The decimal point: . or ,", rich_help_panel=_PANEL)]
-Quote = Annotated[str | None, typer.Option(help="Around cells: \", ' or none.", rich_help_panel=_PANEL)]
-Encoding = Annotated[str, typer.Option(help="Such as cp1252 or utf-16.", rich_help_panel=_PANEL)]
+_FILE_OPTIONS = {
+    "separator": (str | None, None, "Between cells: one character, or tab."),
+    "quote": (str | None, None, "Around cells: \", ' or none."),
+    "skip_rows": (int | None, None, "Lines above the header."),
+    "decimal": (str | None, None, "The decimal point: . or ,"),
+    "encoding": (str, "utf-8", "Such as cp1252 or utf-16."),
+}
+_SPELLED_OUT = {"tab": "\t", r"\t": "\t", "none": ""}
 
 
-def file_options(separator: str | None, skip_rows: int | None, decimal: str | None, encoding: str, quote: str | None) -> FileOptions:
-    return FileOptions("\t" if separator in ("tab", r"\t") else separator, skip_rows, decimal, encoding, "" if quote == "none" else quote)
+def reads_a_file(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options for reading a file, which it receives as its first argument."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _FILE_OPTIONS}
+        given |= {name: _SPELLED_OUT.get(given[name], given[name]) for name in ("separator", "quote")}
+        command(FileOptions(**given), **arguments)
+
+    parameters = list(inspect.signature(command).parameters.values())[1:]
+    for name, (kind, default, text) in _FILE_OPTIONS.items():
+        annotation = Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the file")]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
+
+
+def protect_inputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+    taken = [path.resolve() for path in inputs]
+    for output in filter(None, outputs):
+        if output.resolve() in taken and output.resolve() != Path("/dev/null"):
+            raise DataError(f"{output} is named twice, and would be overwritten")
+        taken.append(output.resolve())
 
 
 def printable(text: str) -> str:
@@ -39,6 +68,11 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(f"warning: {line}")
+
+
 def show(report: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(report) if as_json else "\n".join(map(printable, _outline(report, ""))))
 
@@ -47,39 +81,41 @@ def _outline(report: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in report.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             yield f"{indent}{key}:"
-            yield from (f"{indent}  {_short(item)}" for item in value)
-        elif isinstance(value, dict) and (len(_short(value)) > 90 or any(isinstance(v, dict) for v in value.values())):
+            yield from (f"{indent}  {short(item)}" for item in value)
+        elif isinstance(value, dict) and (len(short(value)) > 90 or any(isinstance(v, dict) for v in value.values())):
             yield f"{indent}{key}:"
             yield from _outline(value, indent + "  ")
         elif value not in ({}, [], None):
-            yield f"{indent}{key}: {_short(value)}"
+            yield f"{indent}{key}: {short(value)}"
 
 
-def _short(value: Any) -> str:
+def short(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(
-            f"{key} ({_short(v)})" if isinstance(v, dict) else f"{key} {_short(v)}" for key, v in value.items()
+            f"{key} ({short(v)})" if isinstance(v, dict) else f"{key} {short(v)}" for key, v in value.items()
         )
     if isinstance(value, list):
-        return ", ".join(map(_short, value))
+        return ", ".join(map(short, value))
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
 @contextmanager
-def progress(verb: str, quiet: bool = False) -> Iterator[Callable[[float, int], None]]:
+def progress(verb: str, quiet: bool = False) -> Iterator[Callable[..., None]]:
     """Gives a function to call with the fraction done and the events so far. It draws only on a terminal."""
     if quiet or not sys.stderr.isatty():
-        yield lambda fraction, events: None
+        yield lambda fraction, events=0: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeRemainingColumn
 
-    columns = (verb, BarColumn(), "{task.fields[events]:,} events", TimeRemainingColumn())
+    columns = (verb, BarColumn(), "{task.fields[events]}", TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        task = display.add_task(verb, total=1, events=0)
-        yield lambda fraction, events: display.update(task, completed=fraction, events=events)
+        task = display.add_task(verb, total=1, events="")
+        yield lambda fraction, events=0: display.update(
+            task, completed=fraction, events=f"{events:,} events" * bool(events)
+        )
 
 
 def announce_compiling(announce: Callable[[str], None] = say) -> None:
@@ -92,7 +128,7 @@ def announce_compiling(announce: Callable[[str], None] = say) -> None:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                announce("Compiling for this machine. That takes about ten seconds, the first time only.")
+                announce("Compiling for this machine. That takes up to half a minute, the first time only.")
 
         def on_end(self, _: Any) -> None:
             pass

@@ -27,12 +27,16 @@ class Unreadable(Exception):
         self.rejection = Rejection(reason, detail)
 
 
+SPAN_BITS = 24
+
+
 class Tokens(NamedTuple):
     """The distinct categories or words of each field of each event, one run after another."""
 
     starts: Array  # field f of event e is starts[e * fields + f] up to the next start
     hashes: Array
-    counts: Array  # how often a word occurs; 1 for a category; 0 for the marker of a missing value
+    counts: Array  # how often a word occurs; 1 for a category; a sparse entry's value; 0 for no value
+    spans: Array  # where its text is in the batch's data, as start << SPAN_BITS | length; negative for MessagePack
 
 
 class EventBatch(NamedTuple):
@@ -40,6 +44,7 @@ class EventBatch(NamedTuple):
 
     numbers: Array  # [events, number fields]; NaN where missing
     tokens: Tokens
+    data: Array
     labels: list[Any]  # as they came; None where missing
     weights: list[Any] | None  # likewise, if a field holds them
 

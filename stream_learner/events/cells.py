@@ -6,7 +6,7 @@ comes from our own encoders, never from outside.
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from stream_learner.jit import Array, inline, kernel
 NULL, BOOLEAN, NATURAL, NEGATIVE, FLOAT, TEXT, LIST, OBJECT, OTHER = range(9)
 NIL = 0xC0
 EMPTY_OBJECT = 0x80
-_ARRAY_32 = 0xDD
+FLOAT_64, INT_64, _ARRAY_32 = 0xCB, 0xD3, 0xDD
 _DOT = ord(".")
 
 
@@ -40,7 +40,7 @@ def read(data: Array, at: int) -> tuple[int, int, int]:
         return NATURAL, tag, at
     if 0xA0 <= tag < 0xC0:
         return TEXT, tag & 0x1F, at
-    if tag == 0xCB:
+    if tag == FLOAT_64:
         return FLOAT, _big_endian(data, at, 8), at + 8
     if tag == NIL:
         return NULL, 0, at
@@ -78,6 +78,18 @@ def _read_rare(data: Array, tag: int, at: int) -> tuple[int, int, int]:
 @inline
 def as_float(bits: int) -> float:
     return np.int64(bits).view(np.float64)
+
+
+@inline
+def as_number(kind: int, content: int) -> float:
+    """Of a kind from BOOLEAN to FLOAT."""
+    return as_float(content) if kind == FLOAT else float(np.uint64(content)) if kind == NATURAL else float(content)
+
+
+@inline
+def is_list(data: Array, at: int) -> bool:
+    tag = data[np.uint64(at)]
+    return tag & 0xF0 == 0x90 or tag & 0xFE == 0xDC
 
 
 @inline
@@ -191,6 +203,13 @@ pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 def unpack(packed: Array) -> list[Any]:
     return _decoder.decode(packed.data)
+
+
+class Packed(NamedTuple):
+    """One column's values."""
+
+    data: Array
+    starts: Array
 
 
 @dataclass

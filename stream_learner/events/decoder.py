@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stream_learner.config import ModelConfig
+from stream_learner.config import Features, ModelConfig
 from stream_learner.errors import DataError, suggestion
 from stream_learner.events.batch import EventBatch, Receipt, Rejection
 from stream_learner.events.cells import Cells
 from stream_learner.events.columns import ColumnReader
+from stream_learner.events.matrices import is_matrix, matrix_columns
 from stream_learner.events.records import RecordReader
 
 # Pieces of these sizes stay in the processor's cache, and still hide the cost of each call.
@@ -25,10 +26,10 @@ def root(field: str) -> str:
 
 
 class CellReader:
-    """Any form of events into cells, a column for each field. A table must have the `required` fields."""
+    """Any form of events into cells, a column for each field. A table must have the fields of `features`."""
 
-    def __init__(self, fields: list[str], required: list[str]) -> None:
-        self._required = required
+    def __init__(self, fields: list[str], features: Features | None = None) -> None:
+        self._features = features
         self._keys = list(dict.fromkeys([*fields, *map(root, fields)]))
         position = {key: index for index, key in enumerate(self._keys)}
         self._key_of_column = np.array([position[field] for field in fields])
@@ -40,10 +41,15 @@ class CellReader:
         self._records = RecordReader(self._keys)
 
     def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
-        is_table = hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
-        if is_table and not (hasattr(events, "columns") or hasattr(events, "schema")):  # one column, of records
-            events, is_table = events.to_pylist() if hasattr(events, "to_pylist") else list(events), False
-        for cells, rejections in self._from_table(events) if is_table else self._from_records(events):
+        source: Any = self._from_records
+        if hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__"):
+            if hasattr(events, "columns") or hasattr(events, "schema"):
+                source = self._from_table
+            else:  # one column, of records
+                events = events.to_pylist() if hasattr(events, "to_pylist") else list(events)
+        elif self._features and is_matrix(events):
+            source = self._from_matrix
+        for cells, rejections in source(events):
             by_key = cells.starts
             cells.starts = by_key.take(self._key_of_column, axis=1)
             for column, key, path in self._paths:
@@ -63,11 +69,17 @@ class CellReader:
         while piece := list(islice(remaining, _RECORDS_A_PIECE)):
             yield self._records.read(piece)
 
+    def _from_matrix(self, matrix: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
+        from stream_learner.events import tables
+
+        for columns, length in matrix_columns(matrix, self._features, _TABLE_ROWS_A_PIECE) if self._features else ():
+            yield from tables.table_cells(columns, self._keys, length, length)
+
     def _from_table(self, table: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         from stream_learner.events import tables  # Arrow is slow to import, and the service never needs it
 
         columns, names, length = tables.named_columns(table, self._keys)
-        require_fields(self._required, names, "the table")
+        require_fields(self._features.fields if self._features else [], names, "the table")
         return tables.table_cells(columns, self._keys, length, _TABLE_ROWS_A_PIECE)
 
 
@@ -75,7 +87,7 @@ class Decoder:
     def __init__(self, config: ModelConfig) -> None:
         label, features = config.label, config.features.fields
         weight = [label.weight] if label and label.weight else []
-        self._cells = CellReader([*features, *weight, label.field if label else config.id, config.id], features)
+        self._cells = CellReader([*features, *weight, label.field if label else config.id, config.id], config.features)
         self._columns = ColumnReader(config.features)
 
     def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:

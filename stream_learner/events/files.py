@@ -57,7 +57,9 @@ class EventFile(ExitStack):
                 self._parquet = self.enter_context(pyarrow.parquet.ParquetFile(self._path, pre_buffer=False))
             elif start.startswith(b"PK\x03\x04"):
                 raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
-            elif not (self._is_array or opening.startswith("{")) and {".json", ".jsonl", ".ndjson"}.isdisjoint(suffixes):
+            elif not (self._is_array or opening.startswith("{")) and {".json", ".jsonl", ".ndjson"}.isdisjoint(
+                suffixes
+            ):
                 self._delimited = DelimitedFile(self.name, self._open, self._options, self._wanted)
         return self
 

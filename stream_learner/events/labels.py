@@ -90,7 +90,7 @@ class Labels:
             return math.nan
         if self._settings.task == "regression":
             number = as_number(label)
-            return number if number is not None and math.isfinite(number) else math.nan
+            return min(max(number, -1e100), 1e100) if number is not None and math.isfinite(number) else math.nan
         key = class_key(label)
         if (index := self._exact.get(key, self._any_case.get(str(key).lower()) if key else None)) is not None:
             return index

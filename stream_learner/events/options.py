@@ -19,6 +19,8 @@ class FileOptions:
             raise DataError("--separator takes one ASCII character, or the word tab")
         if self.quote not in (None, "", '"', "'"):
             raise DataError("--quote takes \", ' or the word none")
+        if (self.skip_rows or 0) < 0:
+            raise DataError("--skip-rows cannot be negative")
         if self.decimal not in (None, ".", ","):
             raise DataError("--decimal takes . or ,")
         try:

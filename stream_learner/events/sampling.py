@@ -154,9 +154,9 @@ def _as_yaml(name: str, found: Guess) -> str:
     if found.label:
         lines += ["label:", *(f"  {key}: {quoted(value)}" for key, value in found.label.items())]
         lines[-1] += "  # negative first" if found.label["task"] == "binary" else ""
-        supervised = {"main": "{kind: naive_bayes}"}
-        if found.label["task"] == "binary":
-            supervised = {"main": "{kind: logistic}", "bayes": "{kind: naive_bayes}"}
+        supervised = {"main": "{kind: logistic}", "bayes": "{kind: naive_bayes}"}
+        if found.label["task"] == "regression":
+            supervised = {"main": "{kind: linear}"}
         models = supervised | models
     lines += ["models:  # the first one answers", *(f"  {model}: {settings}" for model, settings in models.items())]
     lines += [

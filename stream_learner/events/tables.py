@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_learner.events.batch import Rejection
-from stream_learner.events.cells import NIL, Cells, write_header
+from stream_learner.events.cells import FLOAT_64, INT_64, NIL, Cells, Packed, write_header
 from stream_learner.events.records import pack_rows
 from stream_learner.jit import Array, kernel
 
 PROBLEM_COLUMN = "\0problem"  # where a file reader says why a row is no event
-_FLOAT_64, _INT_64, _TEXT_32 = 0xCB, 0xD3, 0xDB
+_TEXT_32 = 0xDB
 
 
 @kernel
@@ -53,10 +53,13 @@ def _valid(column: pa.Array) -> Array:
 
 
 def _pack_column(column: Any, starts: Array, rejections: dict[int, Rejection]) -> Array:
+    if isinstance(column, Packed):
+        starts[:] = column.starts
+        return column.data
     if isinstance(column, pa.Array):
         if column.type in (pa.float64(), pa.int64()):
             out = np.empty(9 * len(column), np.uint8)
-            tag = _FLOAT_64 if column.type == pa.float64() else _INT_64
+            tag = FLOAT_64 if column.type == pa.float64() else INT_64
             words = _buffer(column, 1, np.int64)[column.offset :]
             return out[: _write_words(tag, words, _valid(column), out, starts)]
         if column.type == pa.large_string():
@@ -120,7 +123,8 @@ def table_cells(
         pieces, size = [np.array([NIL], np.uint8)], 1
         for key, column_starts in zip(keys, starts, strict=True):
             if key in columns:
-                pieces.append(_pack_column(plain(columns[key][first : first + step]), column_starts, rejections))
+                piece = columns[key] if length <= step else columns[key][first : first + step]
+                pieces.append(_pack_column(plain(piece), column_starts, rejections))
                 column_starts += size
                 size += len(pieces[-1])
         data = np.concatenate(pieces)

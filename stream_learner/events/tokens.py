@@ -73,6 +73,14 @@ def hash_text(seed: np.uint64, data: Array, start: int, length: int) -> np.uint6
     return finish(absorb_bytes(seed, data, start, end))
 
 
+@inline
+def _highest_place(magnitude: np.uint64) -> np.uint64:
+    place = np.uint64(1)
+    while place <= magnitude // np.uint64(10):
+        place *= np.uint64(10)
+    return place
+
+
 @kernel
 def hash_scalar(seed: np.uint64, kind: int, content: int) -> np.uint64:
     """The hash of a value's text, so that 7, 7.0 and "7" are one category."""
@@ -90,9 +98,8 @@ def hash_scalar(seed: np.uint64, kind: int, content: int) -> np.uint64:
         seed, content = absorb(seed, _MINUS), -content
     elif kind != NATURAL:
         return ABSENT if kind == NULL else UNUSUAL
-    magnitude, place, ten = np.uint64(content), np.uint64(1), np.uint64(10)
-    while place <= magnitude // ten:
-        place *= ten
+    magnitude, ten = np.uint64(content), np.uint64(10)
+    place = _highest_place(magnitude)
     while place:
         seed = absorb(seed, np.uint64(_ZERO) + magnitude // place % ten)
         place //= ten
@@ -112,17 +119,37 @@ def _code_point(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def next_word(seed: np.uint64, data: Array, at: int, end: int, characters: Array) -> tuple[np.uint64, int]:
-    """The hash of the first lower-cased word from `at` on, or ABSENT, and where to go on."""
-    state, started = seed, False
+def next_word(seed: np.uint64, data: Array, at: int, end: int, characters: Array) -> tuple[np.uint64, int, int]:
+    """The hash of the first lower-cased word from `at` on, or ABSENT, and where that word starts and ends."""
+    state, start = seed, at
     while at < end:
         point, after = _code_point(data, at, end)
         letter = characters[np.uint64(point)] if point < len(characters) else point | _STANDS_ALONE
         if letter >= _STANDS_ALONE:
-            return (finish(state), at) if started else (finish(absorb(seed, point)), after)
-        at = after
+            return (finish(state), start, at) if start < at else (finish(absorb(seed, point)), at, after)
         if letter:
-            state, started = absorb(state, letter), True
-        elif started:
+            state = absorb(state, letter)
+        elif start < at:
             break
-    return finish(state) if started else ABSENT, at
+        else:
+            start = after
+        at = after
+    return finish(state) if start < at else ABSENT, start, at
+
+
+@kernel
+def spell_scalar(kind: int, content: int, text: Array) -> int:
+    """Write the text that `hash_scalar` hashed, and return its length."""
+    if kind == BOOLEAN:
+        word = _TRUE if content else _FALSE
+        for index in range(len(word)):
+            text[index] = word[index]
+        return len(word)
+    content = int(as_float(content)) if kind == FLOAT else content
+    length = 1 if kind != NATURAL and content < 0 else 0
+    text[0], magnitude, ten = _MINUS, np.uint64(-content if length else content), np.uint64(10)
+    place = _highest_place(magnitude)
+    while place:
+        text[length], length = np.uint64(_ZERO) + magnitude // place % ten, length + 1
+        place //= ten
+    return length

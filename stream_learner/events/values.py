@@ -54,6 +54,12 @@ def as_texts(value: Any) -> str | list[str | None] | None:
     return list(map(as_text, value)) if isinstance(value, list) else as_text(value)
 
 
+def as_entries(value: Any) -> dict[str | None, float | None]:
+    if not isinstance(value, dict):
+        raise Unreadable("bad_value", "expected an object of numbers")
+    return {as_text(name): as_number(entry) for name, entry in value.items()}
+
+
 def without_zero_fraction(text: str) -> str:
     """Spreadsheets and pandas save a whole number as 7.0."""
     whole = _WHOLE.fullmatch(text)

@@ -8,22 +8,22 @@ import numpy as np
 from stream_learner import limits
 from stream_learner.features import scaling
 from stream_learner.features.hashing import absorb, field_seeds, finish
-from stream_learner.features.scaling import CLIP, Scaled
+from stream_learner.features.scaling import CLIP, LARGEST, Scaled, Scaling
 from stream_learner.jit import Array, inline, kernel
 
 if TYPE_CHECKING:
     from stream_learner.config import Features
     from stream_learner.events.batch import EventBatch, Tokens
 
-CATEGORY, TEXT, PRODUCT = range(3)  # a cross is a PRODUCT if a number takes part, else a CATEGORY
+CATEGORY, TEXT, SPARSE, PRODUCT = range(4)  # a cross is a PRODUCT if a number takes part, else a CATEGORY
 
 
 class Slots(NamedTuple):
-    """The hashed features. Each event has one run for each category, text and cross, in that order."""
+    """The hashed features. Each event has one run for each category, text, sparse field and cross, in that order."""
 
     starts: Array  # run r of event e is starts[e * runs + r] up to the next start
     slots: Array
-    values: Array  # 1, or in a PRODUCT the product of the z-scores
+    values: Array  # 1; a SPARSE entry's value; in a PRODUCT, that of the scaled numbers
     counts: Array  # as in `Tokens`
     kinds: Array  # of each run
 
@@ -42,6 +42,10 @@ class Layout:
     numbers: tuple[str, ...]
     runs: tuple[str, ...]
     slots: int
+    scaling: Scaling
+    has_products: bool
+    task: str = "clustering"
+    classes: int = 0  # at most
 
 
 @inline
@@ -66,11 +70,13 @@ def _cross(
             choice //= size
         elif member >= 0:
             value *= 0.0 if np.isnan(z[member]) else z[member]
-    return finish(seed), min(max(value, -CLIP), CLIP), count
+    return finish(seed), value, count
 
 
 @kernel
-def _place(tokens: "Tokens", z: Array, members: Array, seeds: Array, sizes: Array, mask: int, out: Slots) -> None:
+def _place(
+    tokens: "Tokens", z: Array, members: Array, seeds: Array, sizes: Array, mask: int, limit: float, out: Slots
+) -> None:
     fields, run, end = len(out.kinds) - len(seeds), 0, 0
     for event in range(len(z)):
         first, last = tokens.starts[event * fields], tokens.starts[(event + 1) * fields]
@@ -82,21 +88,32 @@ def _place(tokens: "Tokens", z: Array, members: Array, seeds: Array, sizes: Arra
             out.slots[target] = tokens.hashes[source] & np.uint64(mask)
             out.values[target], out.counts[target] = 1, tokens.counts[source]
         end += last - first
+        for field in range(fields if fields and out.kinds[fields - 1] == SPARSE else 0):
+            stop = out.starts[run - fields + field + 1] if field + 1 < fields else end
+            for at in range(out.starts[run - fields + field], stop if out.kinds[field] == SPARSE else 0):
+                out.values[at] = out.counts[at]
         for cross in range(len(seeds)):
             out.starts[run] = end
             run += 1
             for choice in range(sizes[event, cross]):
                 token, value, count = _cross(tokens, event * fields, z[event], members[cross], seeds[cross], choice)
-                out.slots[end], out.values[end], out.counts[end] = token & np.uint64(mask), value, count
+                out.slots[end], out.values[end], out.counts[end] = (
+                    token & np.uint64(mask),
+                    min(max(value, -limit), limit),
+                    count,
+                )
                 end += 1
     out.starts[run] = end
+
+
+def cross_name(cross: tuple[str, ...]) -> str:
+    return '"'.join(cross)  # no field's name holds a quote
 
 
 class Encoder:
     def __init__(self, features: "Features") -> None:
         crosses = features.crosses
-        cross_names = ['"'.join(cross) for cross in crosses]  # no field's name holds a quote
-        self.layout = Layout(features.number, (*features.category, *features.text, *cross_names), 1 << features.bits)
+        cross_names = list(map(cross_name, crosses))
         self.stats = np.zeros((len(features.number), scaling.WIDTH))
         position = {field: index for index, field in enumerate(features.fields)}
         self._members = np.full((len(crosses), limits.CROSS_FIELDS), -1)
@@ -104,11 +121,20 @@ class Encoder:
             members[: len(cross)] = [position[field] for field in cross]
         self._seeds = field_seeds(cross_names)
         cross_kinds = [CATEGORY if set(cross).isdisjoint(features.number) else PRODUCT for cross in crosses]
-        self._kinds = np.array([CATEGORY] * len(features.category) + [TEXT] * len(features.text) + cross_kinds, np.int8)
+        kinds = [CATEGORY] * len(features.category) + [TEXT] * len(features.text) + [SPARSE] * len(features.sparse)
+        self._kinds = np.array(kinds + cross_kinds, np.int8)
+        self._limit = CLIP if features.scaling == "standard" else LARGEST
+        runs = (*features.fields[len(features.number) :], *cross_names)
+        self.layout = Layout(features.number, runs, 1 << features.bits, features.scaling, PRODUCT in cross_kinds)
+
+    def current_scale(self) -> Scaled:
+        """How the next event's numbers would be scaled."""
+        numbers = np.ones((1, len(self.stats)))
+        return scaling.scale(self.stats, numbers, np.zeros(1, np.bool_), self.layout.scaling).of_event(0)
 
     def encode(self, batch: "EventBatch", learned: Array) -> Encoded:
         """Encode each event with the statistics from before it. Those marked in `learned` update them."""
-        numbers = scaling.scale(self.stats, batch.numbers, learned)
+        numbers = scaling.scale(self.stats, batch.numbers, learned, self.layout.scaling)
         size, sizes = int(batch.tokens.starts[-1]), np.empty((len(learned), 0), np.int64)
         if len(self._seeds):
             sizes = self._cross_sizes(batch.tokens, len(learned))
@@ -116,7 +142,7 @@ class Encoder:
         starts = np.empty(len(learned) * len(self._kinds) + 1, np.int64)
         values, counts = np.empty((2, size), np.float32)
         hashed = Slots(starts, np.empty(size, np.uint32), values, counts, self._kinds)
-        _place(batch.tokens, numbers.z, self._members, self._seeds, sizes, self.layout.slots - 1, hashed)
+        _place(batch.tokens, numbers.z, self._members, self._seeds, sizes, self.layout.slots - 1, self._limit, hashed)
         return Encoded(numbers, hashed)
 
     def _cross_sizes(self, tokens: "Tokens", events: int) -> Array:

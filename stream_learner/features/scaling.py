@@ -8,12 +8,17 @@
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from stream_learner.jit import Array, inline, kernel
 
+Scaling: TypeAlias = Literal["standard", "range", "row", "none"]
+_STANDARD, _RANGE, _UNSCALED = range(3)
+_MODES = {"standard": _STANDARD, "range": _RANGE, "row": _UNSCALED, "none": _UNSCALED}
+
+LARGEST = 1e9  # of a feature that is not standardised; its square must suit a float32
 REACH = 30.0
 CLIP = 6.0
 _MEMORY = 50_000.0
@@ -27,12 +32,17 @@ WIDTH = 13
 
 
 class Scaled(NamedTuple):
-    """Arrays of [events, number fields]. Means and deviations are those from before each event."""
+    """Arrays of [events, number fields]. The statistics are those from before each event."""
 
     raw: Array  # NaN where missing
-    z: Array  # the z-score, clipped to `CLIP`; NaN where missing
+    z: Array  # (raw - origin) / unit, within limits; NaN where missing
     means: Array
     deviations: Array
+    origins: Array  # with standard scaling, the means and deviations again
+    units: Array  # 0 while there is none
+
+    def of_event(self, event: int) -> "Scaled":
+        return Scaled(*(array[event] for array in self))
 
 
 @inline
@@ -96,23 +106,37 @@ def _observe(stats: Array, value: float) -> None:
     _enter(stats, value)
 
 
+@inline
+def _rescale(stats: Array, mode: int, out: Scaled, event: int, field: int) -> None:
+    mean, deviation, value = stats[MEAN], stats[DEVIATION], out.raw[event, field]
+    origin, end = 0.0, 1.0
+    if mode == _RANGE:
+        origin, end = clamp(stats[_LOWEST], mean, deviation, REACH), clamp(stats[_HIGHEST], mean, deviation, REACH)
+    out.origins[event, field], out.units[event, field] = origin, end - origin
+    if not np.isnan(value):
+        value = clamp(value, mean, deviation, REACH) if deviation > 0 else value
+        out.z[event, field] = min(max((value - origin) / (end - origin), -LARGEST), LARGEST) if end > origin else 0.0
+
+
 @kernel
-def _scale(stats: Array, learned: Array, out: Scaled) -> None:
+def _scale(stats: Array, mode: int, learned: Array, out: Scaled) -> None:
     for event in range(out.raw.shape[0]):
         for field in range(out.raw.shape[1]):
             value, mean, deviation = out.raw[event, field], stats[field, MEAN], stats[field, DEVIATION]
             out.means[event, field], out.deviations[event, field] = mean, deviation
-            if np.isnan(value):
-                out.z[event, field] = np.nan
-            else:
-                out.z[event, field] = z_score(value, mean, deviation)
-                if learned[event]:
-                    _observe(stats[field], value)
+            out.z[event, field] = value if np.isnan(value) else z_score(value, mean, deviation)
+            if mode != _STANDARD:
+                _rescale(stats[field], mode, out, event, field)
+            if learned[event] and not np.isnan(value):
+                _observe(stats[field], value)
 
 
-def scale(stats: Array, numbers: Array, learned: Array) -> Scaled:
+def scale(stats: Array, numbers: Array, learned: Array, scaling: Scaling = "standard") -> Scaled:
     """Scale each event, then update `stats` with it where `learned` says so."""
-    z, means, deviations = np.empty((3, *numbers.shape))
-    out = Scaled(numbers, z, means, deviations)
-    _scale(stats, learned, out)
+    if scaling == "row":
+        lengths = np.sqrt(np.nansum(np.square(numbers), axis=1, keepdims=True))
+        numbers = numbers / np.where(lengths > 0, lengths, 1)
+    z, means, deviations, *others = np.empty((3 if scaling == "standard" else 5, *numbers.shape))
+    out = Scaled(numbers, z, means, deviations, *others or (means, deviations))
+    _scale(stats, _MODES[scaling], learned, out)
     return out

@@ -31,6 +31,10 @@ class FileJoin:
             raise DataError(f"{labels.name} has no label with {' and '.join(map(repr, self.fields))} in a usable form")
         is_open_ended = config.label.time and config.label.missing != "skip" and not is_complete
         self._complete_until = newest if is_open_ended else math.inf
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Before each reading of the events."""
         self._events: Counter[str] = Counter()
         self._first_open = math.inf
 

@@ -54,7 +54,7 @@ class Stamper:
     def __init__(
         self, id_field: str, time_field: str | None, label_field: str | None = None, may_be_seconds: bool = True
     ) -> None:
-        self._cells = CellReader([id_field, time_field or id_field, label_field or id_field], required=[])
+        self._cells = CellReader([id_field, time_field or id_field, label_field or id_field])
         self.has_time, self._has_label, self._may_be_seconds = bool(time_field), bool(label_field), may_be_seconds
 
     def stamp(self, records: Any, times: Any = 0) -> Stamps:

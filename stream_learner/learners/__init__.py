@@ -7,7 +7,7 @@ from stream_learner.learners.base import Horizon, Learner, LearnerSettings
 
 __all__ = ["KINDS", "Horizon", "Learner", "LearnerSettings", "learner_class"]
 
-KINDS = {"logistic": "Logistic", "naive_bayes": "NaiveBayes", "kmeans": "KMeans"}
+KINDS = {"logistic": "Logistic", "linear": "Linear", "naive_bayes": "NaiveBayes", "kmeans": "KMeans"}
 
 
 def learner_class(kind: str) -> type[Learner]:

@@ -1,7 +1,7 @@
 """The contract of every learner. tests/learners/conformance.py checks each of its promises."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from stream_learner.connections import Settings
 from stream_learner.state import State, state_bytes
@@ -9,6 +9,7 @@ from stream_learner.state import State, state_bytes
 if TYPE_CHECKING:
     from stream_learner.events.labels import Targets
     from stream_learner.features.encoder import Encoded, Layout
+    from stream_learner.features.scaling import Scaled
     from stream_learner.jit import Array
 
 Horizon: TypeAlias = Literal["next", "near", "far"]
@@ -18,6 +19,14 @@ NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many
 
 class LearnerSettings(Settings):
     kind: str
+
+
+class Legend(NamedTuple):
+    """What a learner needs to describe itself in the user's terms."""
+
+    classes: list[str]
+    slots: dict[str, int]  # of the tokens whose names are known
+    scale: "Scaled"  # of one event
 
 
 class Learner(ABC):
@@ -38,6 +47,11 @@ class Learner(ABC):
     @abstractmethod
     def __init__(self, settings: Any, layout: "Layout") -> None: ...
 
+    @classmethod
+    def build(cls, settings: Any, layout: "Layout") -> "Learner":
+        """A kind whose settings choose between algorithms picks one here."""
+        return cls(settings, layout)
+
     @property
     @abstractmethod
     def state(self) -> State:
@@ -52,7 +66,7 @@ class Learner(ABC):
         """Change nothing. `horizon` says how long after the last learned event these come."""
 
     @abstractmethod
-    def describe(self, classes: list[str]) -> dict[str, Any]:
+    def describe(self, legend: Legend) -> dict[str, Any]:
         """What was learned, as JSON values, with `events_learned` among them."""
 
     def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
@@ -65,6 +79,9 @@ class Learner(ABC):
     def most_bytes(self, classes: int) -> int:
         """How large the state can get."""
         return state_bytes(self.state)
+
+    def cool(self, share: float) -> None:  # noqa: B027
+        """Take only this share of each step, until told otherwise. A fit of several passes uses it to settle."""
 
     def reserve_classes(self, count: int) -> None:  # noqa: B027
         """Make room for this many classes. Called before any of them appears in `learn` or in restored state."""

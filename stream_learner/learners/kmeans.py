@@ -1,6 +1,6 @@
 """Mini-batch k-means (Sculley, 2010), with a random sample of the stream to start from and to check against.
 
-Centres are held in the fields' own units, and distances are measured in current deviations, so a
+Centres are held in the fields' own units, and distances are measured in the current scale, so a
 changing scale moves nothing. Categories and words are folded into `token_columns` columns.
 
 After each mini-batch a centre moves to the mean of all that it was given. Now and then the sample is
@@ -15,13 +15,13 @@ import numpy as np
 from pydantic import Field
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.encoder import TEXT, Encoded, Layout
+from stream_learner.features.encoder import SPARSE, TEXT, Encoded, Layout
 from stream_learner.features.hashing import uniform
-from stream_learner.features.scaling import REACH, clamp
+from stream_learner.features.scaling import REACH, Scaled, clamp
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import lloyd
-from stream_learner.learners.base import Horizon, Learner, LearnerSettings
-from stream_learner.learners.lloyd import SAME_PLACE
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
+from stream_learner.learners.distances import DISTANCES, Distance, cost, distance, norm_term, shared_term
 from stream_learner.state import State, Table
 
 _PULL = 10.0  # an event pulls a centre from at most this many deviations off the mean
@@ -33,6 +33,7 @@ _ABSENT = 1e300  # a missing number in the sample; state must be finite
 
 class KMeansSettings(LearnerSettings):
     k: int = Field(default=8, ge=1, le=256)
+    distance: Distance = "euclidean"
     batch_size: int = Field(default=64, ge=1, le=100_000)
     half_life: float | None = Field(default=None, ge=1)  # in events
     token_columns: int = Field(default=512, ge=1, le=16_384)
@@ -44,6 +45,7 @@ class _Options(NamedTuple):
     keep: float  # what is left of a centre's weight after a mini-batch
     memory: float  # the sample favours about this many recent events
     seed: int
+    metric: int
 
 
 class _State(NamedTuple):
@@ -51,7 +53,7 @@ class _State(NamedTuple):
     weights: Array  # [k]; 0 for a centre that is not in use yet
     sums: Array  # [columns, k], of the current mini-batch
     batch_sizes: Array  # [k], likewise
-    token_norms: Array  # [k]: the squared length of each centre's token part
+    token_norms: Array  # [k]: the norm of each centre's token part
     sample: Table  # a row for each sampled event
     reviewed_at: Array  # the clock at the last review
 
@@ -59,7 +61,8 @@ class _State(NamedTuple):
 class _Point(NamedTuple):
     columns: Array  # of one event's tokens, without repeats
     folded: Array  # its value in every token column; all zero between events
-    distances: Array  # [k]
+    shared: Array  # [k]
+    norms: Array  # [k]
 
 
 @inline
@@ -69,7 +72,7 @@ def _fold(events: Encoded, event: int, point: _Point) -> int:
     width = np.uint32(max(len(point.folded) - numbers, 1))
     for run in range(len(hashed.kinds)):
         start, end = hashed.starts[event * len(hashed.kinds) + run], hashed.starts[event * len(hashed.kinds) + run + 1]
-        share = 1.0 if end - start == 1 else 1 / math.sqrt(end - start)
+        share = 1.0 if end - start == 1 or hashed.kinds[run] == SPARSE else 1 / math.sqrt(end - start)
         for token in range(start, end):
             slot = hashed.slots[token]
             column = numbers + slot % width
@@ -83,32 +86,36 @@ def _fold(events: Encoded, event: int, point: _Point) -> int:
 
 
 @inline
-def _nearest(state: _State, events: Encoded, event: int, point: _Point, filled: int) -> tuple[int, float]:
-    """The nearest centre in use, or -1, and the squared distance to it."""
-    numbers, distances, own_norm = events.numbers, point.distances, 0.0
-    for centre in range(len(distances)):
-        distances[centre] = state.token_norms[centre]
+def _nearest(state: _State, events: Encoded, event: int, metric: int, point: _Point, filled: int) -> tuple[int, float]:
+    """The nearest centre in use, or -1, and the cost of it."""
+    numbers, shared, norms, own_norm = events.numbers, point.shared, point.norms, 0.0
+    for centre in range(len(shared)):
+        shared[centre], norms[centre] = 0.0, state.token_norms[centre]
     for column in point.columns[:filled]:
         value, centres = point.folded[column], state.centres[column]
-        own_norm += value * value
-        for centre in range(len(distances)):
-            distances[centre] -= 2 * value * centres[centre]
+        own_norm += norm_term(metric, value)
+        for centre in range(len(shared)):
+            shared[centre] += shared_term(metric, value, centres[centre])
     for field in range(numbers.z.shape[1]):
-        mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
-        if deviation > 0 and not np.isnan(numbers.raw[event, field]):
-            value, centres, unit = (
-                clamp(numbers.raw[event, field], mean, deviation, REACH),
-                state.centres[field],
-                1 / deviation,
-            )
-            for centre in range(len(distances)):
-                distances[centre] += min(((value - centres[centre]) * unit) ** 2, 4 * REACH * REACH)
+        mean, deviation, unit = (
+            numbers.means[event, field],
+            numbers.deviations[event, field],
+            numbers.units[event, field],
+        )
+        if deviation > 0 and unit > 0 and not np.isnan(numbers.raw[event, field]):
+            origin, centres, inverse = numbers.origins[event, field], state.centres[field], 1 / unit
+            value = (clamp(numbers.raw[event, field], mean, deviation, REACH) - origin) * inverse
+            own_norm += norm_term(metric, value)
+            for centre in range(len(shared)):
+                coordinate = (clamp(centres[centre], mean, deviation, REACH) - origin) * inverse
+                shared[centre] += shared_term(metric, value, coordinate)
+                norms[centre] += norm_term(metric, coordinate)
     best, least = -1, np.inf
-    for centre in range(len(distances)):
-        if state.weights[centre] > 0 and distances[centre] < least:
-            best, least = centre, distances[centre]
-    least += own_norm
-    return best, least if best >= 0 and least > SAME_PLACE else 0.0
+    for centre in range(len(shared)):
+        found = cost(metric, shared[centre], own_norm, norms[centre])
+        if state.weights[centre] > 0 and found < least:
+            best, least = centre, found
+    return best, least if best >= 0 else 0.0
 
 
 @inline
@@ -130,7 +137,7 @@ def _give(state: _State, events: Encoded, event: int, point: _Point, filled: int
 
 
 @kernel
-def _end_mini_batch(state: _State, numbers: int, keep: float) -> None:
+def _end_mini_batch(state: _State, numbers: int, keep: float, metric: int) -> None:
     weights, sizes = state.weights, state.batch_sizes
     for centre in range(len(weights)):
         kept = max(weights[centre] * keep, 1e-9) if weights[centre] > 0 else 0.0
@@ -139,7 +146,7 @@ def _end_mini_batch(state: _State, numbers: int, keep: float) -> None:
         centres, sums = state.centres[column], state.sums[column]
         for centre in range(len(weights)):
             centres[centre] += (sums[centre] - sizes[centre] * centres[centre]) / max(weights[centre], 1e-9)
-            state.token_norms[centre] += centres[centre] ** 2 if column >= numbers else 0.0
+            state.token_norms[centre] += norm_term(metric, centres[centre]) if column >= numbers else 0.0
             sums[centre] = 0.0
     for centre in range(len(weights)):
         sizes[centre] = 0.0
@@ -163,27 +170,29 @@ def _run(
 ) -> None:
     for event in range(first, end):
         filled = _fold(events, event, point)
-        centre, distance = _nearest(state, events, event, point, filled)
-        out[event, 0], out[event, 1] = max(centre, 0), math.sqrt(distance)
+        centre, found = _nearest(state, events, event, options.metric, point, filled)
+        out[event, 0], out[event, 1] = max(centre, 0), distance(options.metric, found)
         if learn:
             state.sample.clock[0] += 1
             _sample(state.sample, events.numbers.raw[event], point.folded, options)
             spare = 0
             while spare < len(state.weights) and state.weights[spare] > 0:
                 spare += 1
-            seeds = spare < len(state.weights) and (centre < 0 or distance > 0)
+            seeds = spare < len(state.weights) and (centre < 0 or found > 0)
             _give(state, events, event, point, filled, spare if seeds else max(centre, 0))
             if seeds or state.sample.clock[0] % options.batch_size == 0:
-                _end_mini_batch(state, events.numbers.z.shape[1], 1.0 if seeds else options.keep)
+                _end_mini_batch(state, events.numbers.z.shape[1], 1.0 if seeds else options.keep, options.metric)
         for column in point.columns[:filled]:
             point.folded[column] = 0.0
 
 
-def _in_deviations(rows: Array, means: Array, deviations: Array) -> Array:
+def _scaled(rows: Array, scale: Scaled, reach: float) -> Array:
+    """`scale` is that of one event. A missing number counts as the mean."""
     rows = rows.copy()
-    numbers = rows[:, : len(means)]
-    usable = (numbers != _ABSENT) & (deviations > 0)
-    numbers[:] = np.divide(numbers - means, deviations, out=np.zeros(numbers.shape), where=usable).clip(-_PULL, _PULL)
+    numbers = rows[:, : len(scale.means)]
+    spread = reach * scale.deviations
+    numbers[:] = np.where(numbers == _ABSENT, scale.means, numbers).clip(scale.means - spread, scale.means + spread)
+    numbers[:] = np.divide(numbers - scale.origins, scale.units, out=np.zeros(numbers.shape), where=scale.units > 0)
     return rows
 
 
@@ -195,7 +204,9 @@ class KMeans(Learner):
         self._settings, self._layout = settings, layout
         k, half_life = settings.k, settings.half_life or math.inf
         keep = 0.5 ** (settings.batch_size / half_life)
-        self._options = _Options(settings.batch_size, keep, half_life / math.log(2), settings.seed)
+        self._options = _Options(
+            settings.batch_size, keep, half_life / math.log(2), settings.seed, DISTANCES.index(settings.distance)
+        )
         columns = len(layout.numbers) + (settings.token_columns if layout.runs else 0)
         sample_size = int(max(16 * k, min(2048, self._options.memory)))
         self._state = _State(
@@ -219,7 +230,7 @@ class KMeans(Learner):
             end = min(first + until_review, len(out))
             _run(self._state, events, first, end, True, self._options, point, out)
             if end - first == until_review:
-                self._review(events.numbers.means[end - 1], events.numbers.deviations[end - 1])
+                self._review(events.numbers.of_event(end - 1))
             first = end
         return out
 
@@ -230,21 +241,21 @@ class KMeans(Learner):
 
     def _point(self) -> _Point:
         columns, k = self._state.centres.shape
-        return _Point(np.empty(columns, np.uint32), np.zeros(columns), np.empty(k))
+        return _Point(np.empty(columns, np.uint32), np.zeros(columns), np.empty(k), np.empty(k))
 
     def _next_review(self) -> int:
         last, size = int(self._state.reviewed_at[0]), len(self._state.sample.rows)
         longest = max(size, min(_SAMPLES_BETWEEN_REVIEWS * size, self._options.memory))
         return last + int(min(max(last // 2, 2 * self._settings.k), longest))
 
-    def _review(self, means: Array, deviations: Array) -> None:
-        state, k, numbers = self._state, self._settings.k, len(means)
+    def _review(self, scale: Scaled) -> None:
+        state, k, numbers = self._state, self._settings.k, len(scale.means)
         seen = state.reviewed_at[0] = int(state.sample.clock[0])
         rows, live = state.sample.rows[: max(seen, 1)], np.flatnonzero(state.weights)
         if not len(live):
             return
-        points = lloyd.Points.of(_in_deviations(rows, means, deviations))
-        current = _in_deviations(state.centres.T[live], means, deviations)
+        points = lloyd.Points.of(_scaled(rows, scale, _PULL), self._options.metric)
+        current = _scaled(state.centres.T[live], scale, _PULL)
         tuned = lloyd.refine(points, current)
         starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * (_RESTARTS if k <= _MANY_CENTRES else 1)]
         seed = (self._settings.seed << 30) + seen * len(starts)
@@ -254,23 +265,27 @@ class KMeans(Learner):
         if not (sample_is_all or best.cost < _CLEARLY_BETTER * tuned.cost or best.sizes.all() > tuned.sizes.all()):
             return
         places = np.r_[live, np.flatnonzero(state.weights == 0)][lloyd.match(best.centres, current, k)]
-        best.centres[:, :numbers] = best.centres[:, :numbers] * deviations + means
+        best.centres[:, :numbers] = best.centres[:, :numbers] * scale.units + scale.origins
         state.centres[:, places] = best.centres.T
         state.weights[places] = np.maximum(best.sizes, 1) * min(seen, self._options.memory) / len(rows)
         state.sums[:], state.batch_sizes[:] = 0, 0
-        _end_mini_batch(state, numbers, 1.0)
+        _end_mini_batch(state, numbers, 1.0, self._options.metric)
 
-    def describe(self, classes: list[str]) -> dict[str, Any]:
-        state = self._state
-        sizes = state.weights + state.batch_sizes
-        return {
-            "events_learned": int(state.sample.clock[0]),
-            "clusters": [
-                {
-                    "index": index,
-                    "share": float(sizes[index] / sizes.sum()),
-                    "centre": dict(zip(self._layout.numbers, state.centres[:, index].tolist(), strict=False)),
-                }
-                for index in np.flatnonzero(state.weights).tolist()
-            ],
-        }
+    def describe(self, legend: Legend) -> dict[str, Any]:
+        state, live, seen = self._state, np.flatnonzero(self._state.weights), int(self._state.sample.clock[0])
+        if not len(live):
+            return {"events_learned": seen, "clusters": []}
+        rows, sizes = state.sample.rows[:seen], state.weights + state.batch_sizes
+        points, centres = (_scaled(block, legend.scale, REACH) for block in (rows, state.centres.T[live]))
+        owners = lloyd.costs(lloyd.Points.of(points, self._options.metric), centres).argmin(axis=0)
+        squares = np.bincount(owners, np.square(points - centres[owners]).sum(axis=1), len(live)) * seen / len(rows)
+        clusters = [
+            {
+                "index": index,
+                "share": float(sizes[index] / sizes.sum()),
+                "sum_of_squares": total,
+                "centre": dict(zip(self._layout.numbers, state.centres[:, index].tolist(), strict=False)),
+            }
+            for index, total in zip(live.tolist(), squares.tolist(), strict=True)
+        ]
+        return {"events_learned": seen, "within_cluster_sum_of_squares": float(squares.sum()), "clusters": clusters}

@@ -68,13 +68,19 @@ def spread(_: Any, value: Any) -> Any:
     return _lanes(types.float32), generate
 
 
+def _call(name: str, builder: Any, arguments: Any) -> Any:
+    shape = ir.FunctionType(_VECTOR, [_VECTOR] * len(arguments))
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v4f32"), arguments)
+
+
 @_intrinsic
 def sqrt(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shape = ir.FunctionType(_VECTOR, [_VECTOR])
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, "llvm.sqrt.v4f32"), arguments)
+    return _lanes(_lanes), lambda _, builder, __, arguments: _call("sqrt", builder, arguments)
 
-    return _lanes(_lanes), generate
+
+@_intrinsic
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return _lanes(_lanes, _lanes), lambda _, builder, __, arguments: _call("minnum", builder, arguments)
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from stream_learner.features.hashing import uniform
 from stream_learner.jit import Array, kernel
+from stream_learner.learners.distances import EUCLIDEAN, MANHATTAN, cost, norm_term, shared_term
 
-SAME_PLACE = 1e-9  # a squared distance below this is rounding
 _STEPS = 20
 _SETTLED = 0.999
 
@@ -22,13 +22,19 @@ class Points(NamedTuple):
     starts: Array
     columns: Array
     values: Array
+    norms: Array
     width: int
+    metric: int
 
     @classmethod
-    def of(cls, dense: Array) -> Self:
+    def of(cls, dense: Array, metric: int) -> Self:
         rows, columns = np.divmod(np.flatnonzero(dense != 0), dense.shape[1] or 1)
         starts = np.searchsorted(rows, np.arange(len(dense) + 1))
-        return cls(starts, columns.astype(np.uint32), dense[rows, columns], dense.shape[1])
+        values = dense[rows, columns]
+        norms = np.bincount(rows, np.abs(values) if metric == MANHATTAN else np.square(values), len(dense)).astype(
+            float
+        )
+        return cls(starts, columns.astype(np.uint32), values, norms, dense.shape[1], metric)
 
     def dense(self, rows: Array) -> Array:
         out = np.zeros((len(rows), self.width))
@@ -44,20 +50,23 @@ class Fit(NamedTuple):
 
 
 @kernel
-def _distances(points: Points, centres: Array, norms: Array, out: Array) -> None:
+def _costs(points: Points, centres: Array, out: Array) -> None:
+    metric = points.metric
     for centre in range(len(centres)):
-        coordinates = centres[centre]
+        coordinates, norm = centres[centre], 0.0
+        for value in coordinates:
+            norm += norm_term(metric, value)
         for point in range(out.shape[1]):
-            total = norms[centre]
+            shared = 0.0
             for at in range(np.uint64(points.starts[point]), np.uint64(points.starts[point + 1])):
-                total += points.values[at] * (points.values[at] - 2 * coordinates[points.columns[at]])
-            out[centre, point] = total if total > SAME_PLACE else 0.0
+                shared += shared_term(metric, points.values[at], coordinates[points.columns[at]])
+            out[centre, point] = cost(metric, shared, points.norms[point], norm)
 
 
-def squared_distances(points: Points, centres: Array) -> Array:
+def costs(points: Points, centres: Array) -> Array:
     """[centres, points]"""
     out = np.empty((len(centres), len(points.starts) - 1))
-    _distances(points, np.ascontiguousarray(centres), np.square(centres).sum(axis=1), out)
+    _costs(points, np.ascontiguousarray(centres), out)
     return out
 
 
@@ -80,33 +89,33 @@ def grow(points: Points, centres: Array, k: int, seed: int) -> Array:
     _draw(seed, draws.reshape(-1))
     if not len(centres):
         centres = points.dense((draws[0, :1] * (len(points.starts) - 1)).astype(np.int64))
-    nearest = squared_distances(points, centres).min(axis=0)
+    nearest = costs(points, centres).min(axis=0)
     while len(centres) < k and nearest.any():
         odds = np.cumsum(nearest)
         candidates = points.dense(np.searchsorted(odds[:-1], draws[len(centres)] * odds[-1], side="right"))
-        outcomes = np.minimum(nearest, squared_distances(points, candidates))
+        outcomes = np.minimum(nearest, costs(points, candidates))
         best = outcomes.sum(axis=1).argmin()
         centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
     return centres
 
 
 def refine(points: Points, centres: Array) -> Fit:
-    centres, cost = centres.copy(), math.inf
+    centres, total = centres.copy(), math.inf
     for _ in range(_STEPS):
-        distances = squared_distances(points, centres)
-        owners, previous, cost = distances.argmin(axis=0), cost, float(distances.min(axis=0).sum())
+        distances = costs(points, centres)
+        owners, previous, total = distances.argmin(axis=0), total, float(distances.min(axis=0).sum())
         sizes, sums = np.bincount(owners, minlength=len(centres)), np.zeros(centres.shape)
         _add_up(points, owners, sums)
         centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
-        if cost >= _SETTLED * previous:
+        if total >= _SETTLED * previous:
             break
-    return Fit(centres, sizes, cost)
+    return Fit(centres, sizes, total)
 
 
 def match(new: Array, old: Array, k: int) -> Array:
     """A distinct place below `k` for each new centre: that of an old one near it, closest pairs first."""
     distances = np.full((len(new), k), 1e300)
-    distances[:, : len(old)] = squared_distances(Points.of(old), new)
+    distances[:, : len(old)] = costs(Points.of(old, EUCLIDEAN), new)
     places = np.zeros(len(new), np.int64)
     for _ in new:
         centre, place = np.unravel_index(distances.argmin(), distances.shape)

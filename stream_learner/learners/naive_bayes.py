@@ -17,7 +17,7 @@ from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import PRODUCT, Encoded, Layout, Slots
 from stream_learner.features.scaling import REACH, Scaled, clamp
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Pairs
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
 from stream_learner.state import State, Table
 
 _VARIANCE_FLOOR = 1e-3  # of the field's variance, for a class in which it is constant
@@ -73,7 +73,7 @@ def _weigh_tokens(
         unseen = smoothing * max(state.runs[run, _DISTINCT], 1.0)
         for token in range(hashed.starts[at], hashed.starts[at + 1]):
             slot, count = hashed.slots[token], hashed.counts[token]
-            if hashed.kinds[run] == PRODUCT or count == 0 or state.table.stamps[slot] == 0:
+            if hashed.kinds[run] == PRODUCT or count <= 0 or state.table.stamps[slot] == 0:
                 continue
             fading = _fading(state.table, slot, keep)
             for index in range(classes):
@@ -136,7 +136,7 @@ def _count_tokens(
         usual = stats[_TOKENS] / max(stats[_EVENTS], 1.0)
         most_repeats = max(_MOST_REPEATS, usual)
         for token in tokens:
-            length += min(hashed.counts[token], most_repeats)
+            length += min(max(hashed.counts[token], 0), most_repeats)
         if hashed.kinds[run] == PRODUCT or length == 0:
             continue
         weight = min(1.0, max(_FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL * usual) / length)
@@ -151,7 +151,7 @@ def _count_tokens(
                 fading = _fading(table, slot, keep)
                 for index in range(classes):
                     table.rows[slot, index] *= fading
-            table.rows[slot, label] += event_weight * weight * min(hashed.counts[token], most_repeats)
+            table.rows[slot, label] += event_weight * weight * min(max(hashed.counts[token], 0), most_repeats)
             table.stamps[slot] = table.clock[0]
 
 
@@ -290,8 +290,8 @@ class NaiveBayes(Learner):
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self.learn(events, Targets.none(len(events.numbers.z), self._classes))
 
-    def describe(self, classes: list[str]) -> dict[str, Any]:
-        counts = self._state.class_counts.tolist()
+    def describe(self, legend: Legend) -> dict[str, Any]:
+        classes, counts = legend.classes, self._state.class_counts.tolist()
         weights, means, squares = self._state.moments.transpose(1, 0, 2)
         deviations = np.sqrt(squares / np.maximum(weights, 1))
         return {

@@ -1,4 +1,6 @@
-"""Each metric, written once, over pairs that `paired` takes from a model's output."""
+"""Each metric, written once. They all start from the three numbers that `judged` takes from an answer."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -6,50 +8,90 @@ from stream_learner.jit import Array
 from stream_learner.predictions import Output
 
 _LEAST_CHANCE = 1e-15
+LOSSES = {"binary": "log_loss", "multiclass": "log_loss", "regression": "mse", "clustering": "kmeans_cost"}
 
 
-def paired(output: Output, targets: Array) -> Array:
-    """Two numbers for each event that can be judged: every event for clustering, else those with a label.
+def judged(output: Output, targets: Array) -> Array:
+    """A row of score, truth and choice for each event with a label, or in clustering for every event.
 
-    | Task | Pair |
-    |---|---|
-    | binary | the score, the label |
-    | multiclass | the true class's probability, whether it was chosen |
-    | regression | the prediction, the label |
-    | clustering | the distance, the cluster |
+    A multiclass score is the true class's probability. A cluster is its own truth.
     """
     if output.task == "clustering":
-        return output.rows[:, ::-1]
+        return output.rows[:, [1, 0, 0]]
     labelled = np.isfinite(targets)
-    output, targets = Output(output.task, output.rows[labelled]), targets[labelled]
-    if output.task != "multiclass":
-        return np.column_stack([output.scores, targets])
-    rows = np.pad(output.rows, ((0, 0), (0, 1)))  # a class that the model did not know had no chance
-    chances = rows[np.arange(len(targets)), np.minimum(targets, output.rows.shape[1]).astype(np.int64)]
-    return np.column_stack([chances, (output.choices == targets) & (chances > 0)])
+    output, targets = Output(output.task, output.rows[labelled], output.threshold), targets[labelled]
+    scores, choices = output.scores, output.choices
+    if output.task == "multiclass":
+        rows = np.pad(output.rows, ((0, 0), (0, 1)))  # a class that the model did not know had no chance
+        choices = np.where(scores > 0, choices, -1)
+        scores = rows[np.arange(len(targets)), np.minimum(targets, output.rows.shape[1]).astype(np.int64)]
+    return np.column_stack([scores, targets, choices])
 
 
-def sums(task: str, pairs: Array, threshold: float = 0.5) -> dict[str, float]:
-    """The metrics that are means over events, each times the number of events."""
-    first, second = pairs.T
-    if task == "clustering":
-        return {"kmeans_cost": float(np.square(first).sum())}
-    if task == "regression":
-        return {"mse": float(np.square(first - second).sum()), "mae": float(np.abs(first - second).sum())}
-    chances, hits = (np.where(second, first, 1 - first), (first > threshold) == second) if task == "binary" else pairs.T
-    return {"log_loss": float(-np.log(np.maximum(chances, _LEAST_CHANCE)).sum()), "accuracy": float(hits.sum())}
+def losses(task: str, rows: Array) -> Array:
+    """Each event's part of the metric that `LOSSES` names."""
+    scores, truths, _ = rows.T
+    if task in ("clustering", "regression"):
+        return np.square(scores - truths if task == "regression" else scores)
+    chances = np.where(truths, scores, 1 - scores) if task == "binary" else scores
+    return -np.log(np.maximum(chances, _LEAST_CHANCE))
 
 
-def auc_of_counts(negatives: Array, positives: Array) -> float | None:
-    """AUC from the events of each class at each rising score. Ties count half; None if a class is absent."""
-    pairs = float(negatives.sum()) * float(positives.sum())
-    return float((positives * (np.cumsum(negatives) - negatives / 2)).sum()) / pairs if pairs else None
+def ratio(top: Array, bottom: Array) -> Array:
+    """Zero where there is nothing to divide by, as in scikit-learn."""
+    return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=np.asarray(bottom) > 0)
 
 
-def auc(scores: Array, labels: Array) -> float | None:
-    """
-    >>> auc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]))
+def precision_recall_f(hits: Array, chosen: Array, actual: Array, beta: float) -> tuple[Array, Array, Array]:
+    return ratio(hits, chosen), ratio(hits, actual), ratio((1 + beta**2) * hits, beta**2 * actual + chosen)
+
+
+class Ranking(NamedTuple):
+    """How many events of each class had each distinct score, from the highest down.
+
+    >>> Ranking.of(np.array([0.1, 0.4, 0.4, 0.8]), np.array([1, 1, 0, 0]), np.array([0, 0, 1, 1])).auc
     0.875
     """
-    ranks = np.unique(scores, return_inverse=True)[1]
-    return auc_of_counts(np.bincount(ranks, 1 - labels), np.bincount(ranks, labels))
+
+    scores: Array
+    negatives: Array
+    positives: Array
+
+    @classmethod
+    def of(cls, scores: Array, negatives: Array, positives: Array) -> Self:
+        distinct, ranks = np.unique(scores, return_inverse=True)
+        return cls(distinct[::-1], np.bincount(ranks, negatives)[::-1], np.bincount(ranks, positives)[::-1])
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.negatives.any() and self.positives.any())
+
+    @property
+    def auc(self) -> float:
+        """Ties count half."""
+        ahead = np.cumsum(self.positives) - self.positives / 2
+        return float((self.negatives * ahead).sum() / (self.negatives.sum() * self.positives.sum()))
+
+    @property
+    def pr_auc(self) -> float:
+        """Average precision."""
+        return float((self.precisions * self.positives).sum() / self.positives.sum())
+
+    @property
+    def precisions(self) -> Array:
+        return np.cumsum(self.positives) / np.cumsum(self.positives + self.negatives)
+
+    def at_thresholds(self, thresholds: Array, beta: float) -> tuple[Array, Array, Array]:
+        above = np.searchsorted(-self.scores, -thresholds)
+        hits, chosen = (
+            np.r_[0, np.cumsum(counts)][above] for counts in (self.positives, self.positives + self.negatives)
+        )
+        return precision_recall_f(hits, chosen, self.positives.sum(), beta)
+
+    def calibration(self, bins: int = 10) -> tuple[Array, Array, Array]:
+        """The events, mean score and true rate in each bin that has events. The bins hold about as many each."""
+        scores, negatives, positives = (column[::-1] for column in self)
+        counts = negatives + positives
+        places = ((np.cumsum(counts) - counts) * bins // counts.sum()).astype(np.int64)
+        events, predicted, actual = (np.bincount(places, weights) for weights in (counts, counts * scores, positives))
+        return events[events > 0], ratio(predicted, events)[events > 0], ratio(actual, events)[events > 0]

@@ -112,7 +112,9 @@ def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path)
         server.kill()
 
 
-@pytest.mark.parametrize("url", ["cache:6379", "redis://app:12/secret@cache/0", "redis://:#secret@cache", "redis://cache?ssl_ca_certs=a"])
+@pytest.mark.parametrize(
+    "url", ["cache:6379", "redis://app:12/secret@cache/0", "redis://:#secret@cache", "redis://cache?ssl_ca_certs=a"]
+)
 def test_a_url_that_would_be_misread_is_refused(url):
     with pytest.raises(ConfigError, match="expected a URL"):
         RedisStore(url, "p")

@@ -47,7 +47,7 @@ EVENTS = st.fixed_dictionaries(
 def decoded(events):
     results = []
     for batch, receipt in DECODER.decode(events):
-        starts, hashes, counts = batch.tokens
+        starts, hashes, counts, _ = batch.tokens
         runs = [dict(zip(hashes[a:b].tolist(), counts[a:b].tolist(), strict=True)) for a, b in pairwise(starts)]
         numbers = [[None if math.isnan(value) else value for value in row] for row in batch.numbers.tolist()]
         accepted = iter([(row, runs[3 * index : 3 * index + 3]) for index, row in enumerate(numbers)])
@@ -213,7 +213,13 @@ def test_mistaken_input_is_explained():
 
 def test_less_usual_columns_are_read():
     stamps = pd.to_datetime(["2024-01-01", "2024-01-02"], utc=True)
-    columns = [pd.arrays.SparseArray([0, 1]), pd.Categorical([1, "a"]), pd.cut([1, 9], 2), stamps, list(stamps.to_pydatetime())]
+    columns = [
+        pd.arrays.SparseArray([0, 1]),
+        pd.Categorical([1, "a"]),
+        pd.cut([1, 9], 2),
+        stamps,
+        list(stamps.to_pydatetime()),
+    ]
     for column in columns:
         frame = pd.DataFrame({"n": 1, "c": column, "t": "", "o": None, "id": list(stamps)})
         for events in (frame, frame.to_dict("records")):
@@ -222,7 +228,9 @@ def test_less_usual_columns_are_read():
             assert len(streams.pipeline(features=FEATURES).learn(events).to_json_lines().splitlines()) == 2
     records = ['{"n": 1}', '{"n": 2}']
     assert decoded(pd.Series(records)) == decoded(pl.Series(records)) == decoded(pa.array(records)) == decoded(records)
-    assert decoded(pl.DataFrame({"n": [1], "c": "", "t": "", "o": None, "x": pl.Series([1], dtype=pl.Int128)})) == decoded(records[:1])
+    assert decoded(
+        pl.DataFrame({"n": [1], "c": "", "t": "", "o": None, "x": pl.Series([1], dtype=pl.Int128)})
+    ) == decoded(records[:1])
 
 
 def test_a_name_that_ends_in_a_dot_is_a_field_of_its_own():

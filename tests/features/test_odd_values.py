@@ -65,7 +65,10 @@ def test_a_speck_in_a_rare_flag_does_no_harm(seed):
     flags = np.random.default_rng(seed).random(5000) < 0.05
     start = [event | {"c": 0} for event in streams.events(6000, seed)]
     after = [event | {"c": int(flag)} for event, flag in zip(EVENTS, flags, strict=False)]
-    assert quality("naive_bayes", [*start, start[0] | {"c": 1e-45}, *after]) > quality("naive_bayes", start + after) - 0.005
+    assert (
+        quality("naive_bayes", [*start, start[0] | {"c": 1e-45}, *after])
+        > quality("naive_bayes", start + after) - 0.005
+    )
 
 
 def test_scaling_is_the_mean_and_deviation_of_all_but_the_two_extremes():

@@ -12,6 +12,7 @@ from stream_learner import ConfigError, Pipeline
 from stream_learner.config import Label
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES, LabelTable, TableFull
+from stream_learner.staleness import learn_stale
 from tests.support import late, streams
 from tests.support.streams import snapshot
 
@@ -159,15 +160,14 @@ def test_sampling_depends_on_the_event_and_keeps_every_positive():
 
 
 @pytest.mark.parametrize("keep", [1, 0.1])
-@pytest.mark.parametrize("seed", range(3))
-def test_scores_stay_calibrated_on_rare_clicks(keep, seed):
-    model, ratios = streams.pipeline(label=late.LABEL | {"keep_negatives": keep}), []
-    model.learn(streams.events(200_000, seed, bias=-6.55))
-    events = streams.events(200_000, seed + 10, bias=-6.55)
-    rate = np.mean([event["y"] == "yes" for event in events])
-    for horizon in ("near", "far"):
-        ratios.append(model.predict(events, horizon).score.mean() / rate)
-    assert ratios == pytest.approx([1, 1], abs=0.1)
+@pytest.mark.parametrize("staleness", [2000, 20_000])
+def test_stale_scores_stay_calibrated_on_rare_clicks(keep, staleness):
+    model, events = (
+        streams.pipeline(label=late.LABEL | {"keep_negatives": keep}),
+        pd.DataFrame(streams.events(400_000, 2, bias=-6.55)),
+    )
+    scores = np.concatenate([part.score for part in learn_stale(model, [(events, None)], staleness)])
+    assert scores[200_000:].mean() == pytest.approx((events["y"][200_000:] == "yes").mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("kind", ["logistic", "naive_bayes"])

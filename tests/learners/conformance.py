@@ -1,9 +1,12 @@
 """The promises of every learner. Each check takes a function that makes a fresh pipeline with one model."""
 
+import json
+
 import numpy as np
 
 from stream_learner.checkpoints import format
-from stream_learner.metrics import measures
+from stream_learner.metrics.measures import judged
+from stream_learner.metrics.scorecard import Scorecard
 from stream_learner.state import flat_arrays, state_bytes
 from tests.support import streams
 from tests.support.streams import snapshot
@@ -109,17 +112,18 @@ def it_learns(make):
     model = make()
     events, task = stream_for(model, 4000), model.config.task_of("main")
     results = model.learn(events)
-    pairs = measures.paired(results.outputs["main"], results.targets)[-1000:]
-    means = {name: total / 1000 for name, total in measures.sums(task, pairs).items()}
+    scorecard = Scorecard(task)
+    scorecard.add(judged(results.outputs["main"], results.targets)[-1000:])
+    means = scorecard.metrics()
     if task == "clustering":
         assert means["kmeans_cost"] < 3.9  # one centre costs 4.8
     elif task == "regression":
         assert means["mse"] < 100  # the mean costs 540
     else:
         assert means["accuracy"] > (0.7 if task == "binary" else 0.55)
-    assert model.describe()["models"]["main"]["events_learned"] == (
-        4000 if task == "clustering" else model.events_learned
-    )
+    described = json.loads(json.dumps(model.describe(), allow_nan=False))["models"]["main"]
+    learned = described["events_learned"] + sum(described.get("left_out", {}).values())
+    assert learned == (4000 if task == "clustering" else model.events_learned)
 
 
 def any_finite_state_is_safe(make):

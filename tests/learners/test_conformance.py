@@ -8,7 +8,13 @@ from tests.learners import conformance
 from tests.support import streams
 
 SMALL = streams.FEATURES | {"cross": [["site", "query"], ["a", "site"], ["a", "b"]], "bits": 12}
-VARIANTS = {"naive_bayes": [{"half_life": 500}], "kmeans": [{"half_life": 500}], "logistic": [{"bins": False}]}
+PENALISED = {"lambda": 0.001, "alpha": 0.5}
+VARIANTS = {
+    "naive_bayes": [{"half_life": 500}],
+    "kmeans": [{"half_life": 500}, {"distance": "tanimoto"}],
+    "logistic": [{"bins": False}, PENALISED],
+    "linear": [PENALISED, {"solver": "exact"}],
+}
 CASES = [
     pytest.param(kind, task, settings, id="-".join([kind, task, *settings]))
     for kind in KINDS
@@ -19,7 +25,7 @@ CASES = [
 
 def maker(kind, task="binary", **settings):
     label = streams.LABEL if task in ("binary", "clustering") else {"field": "y", "task": task}
-    features = SMALL | {"cross": []} if task == "clustering" else SMALL
+    features = SMALL | {"cross": []} if task == "clustering" or "solver" in settings else SMALL
     return lambda: streams.pipeline(kind, features, label, **settings)
 
 
@@ -84,7 +90,7 @@ def test_check_catches_a_broken_learner(check, broken, monkeypatch):
 
 def test_check_catches_a_learner_that_learns_when_it_predicts(monkeypatch):
     def predict(self, events, horizon):
-        return self._run(events, Targets(*np.ones((3, len(events.numbers.z)))), 0)
+        return self.learn(events, Targets(*np.ones((3, len(events.numbers.z)))))
 
     monkeypatch.setattr(Logistic, "predict", predict)
     with pytest.raises(AssertionError):

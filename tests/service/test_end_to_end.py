@@ -147,6 +147,33 @@ def test_multiclass_is_served_and_judged(rig):
     assert wait_for(lambda: service.metric("rolling_accuracy", stage="served")) == 1
 
 
+@pytest.mark.parametrize(
+    ("model", "task", "metric"),
+    [
+        ({"kind": "logistic"}, "multiclass", "accuracy"),
+        ({"kind": "linear"}, "regression", "r_squared"),
+        ({"kind": "linear", "lambda": 1e-4, "alpha": 0.5}, "regression", "r_squared"),
+        ({"kind": "linear", "solver": "exact"}, "regression", "r_squared"),
+    ],
+)
+def test_every_linear_model_trains_resumes_and_scores(rig, model, task, metric):
+    rig.configure(streams.config(label={"field": "y", "task": task}, models={"main": model}))
+    events = [e | {"y": int(e["site"]) % 3 + (e["a"] if task == "regression" else 0)} for e in streams.events(3000)]
+    rig.create_topic()
+    for count in (1500, 3000):
+        rig.produce(streams.records(events[count - 1500 : count]))
+        trainer = rig.start("trainer")
+        stored = rig.await_learned(count)
+        trainer.stop()
+    expected = Pipeline.from_config(rig.content)
+    expected.learn(streams.records(events))
+    assert snapshot(stored) == snapshot(expected)
+    rig.produce(streams.records(events[:500]))
+    rig.start("scorer")
+    evaluator = rig.start("evaluator")
+    assert wait_for(lambda: evaluator.metric(f"rolling_{metric}", stage="served")) > 0.95
+
+
 def test_a_missing_topic_is_one_clear_line(rig):
     assert f"the events topic '{rig.deployment.events}' does not exist" in rig.start("run").failure()
 

@@ -118,9 +118,7 @@ def test_served_scores_are_calibrated_and_judged_by_the_same_labels(rig, keep):
     assert max(np.mean([record["score"] for record in served[at : at + 5000]]) for at in range(0, sent, 5000)) < 0.02
     trained = min(version for version, positives in positives_by_version.items() if positives >= 2000)
     scores, clicked = np.array([(r["score"], joined[r["id"]] == "yes") for r in served if r["version"] >= trained]).T
-    print(
-        f"keep_negatives {keep}: mean score / rate = {scores.mean() / clicked.mean():.3f} over {len(scores)} predictions"
-    )
+    print(f"keep_negatives {keep}: mean score / rate = {scores.mean() / clicked.mean():.3f} in {len(scores)}")
     assert scores.mean() == pytest.approx(clicked.mean(), rel=0.1)
 
     window = [r for r in served if r["version"] and not r.get("seen") and joined[r["id"]] != "maybe"][-100_000:]

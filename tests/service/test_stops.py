@@ -61,7 +61,9 @@ def test_a_scorer_reads_a_topic_that_was_created_again_from_its_start(each_rig):
     feed(rig, 300)
     scorer = rig.start("scorer")
     rig.await_predictions(300)
-    old_id = rig.admin.describe_topics(TopicCollection([rig.deployment.events]))[rig.deployment.events].result().topic_id
+    old_id = (
+        rig.admin.describe_topics(TopicCollection([rig.deployment.events]))[rig.deployment.events].result().topic_id
+    )
     rig.admin.delete_topics([rig.deployment.events])[rig.deployment.events].result(30)
     wait_for(lambda: "will try again" in scorer.log)
     scorer.send_signal(signal.SIGSTOP)
@@ -70,7 +72,11 @@ def test_a_scorer_reads_a_topic_that_was_created_again_from_its_start(each_rig):
     # As if a transaction for the old topic had landed late.
     late = TopicPartition(rig.deployment.events, 0, 300, str(old_id))
     with closing(Consumer({"bootstrap.servers": rig.addresses["kafka"], "group.id": f"{rig.name}.scorer"})) as consumer:
-        wait_for(lambda: not rig.admin.describe_consumer_groups([f"{rig.name}.scorer"])[f"{rig.name}.scorer"].result().members)
+        wait_for(
+            lambda: (
+                not rig.admin.describe_consumer_groups([f"{rig.name}.scorer"])[f"{rig.name}.scorer"].result().members
+            )
+        )
         consumer.commit(offsets=[late], asynchronous=False)
     scorer.send_signal(signal.SIGCONT)
     assert len(rig.await_predictions(800)) == 800

@@ -2,17 +2,19 @@ import json
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, root_mean_squared_error
 
+from stream_learner import Pipeline
 from stream_learner.staleness import learn_stale
 from tests.support import streams
 from tests.support.streams import auc
 
 
 def test_lanes_follow_the_documented_update():
-    rates, decays = np.array([0.4, 2.0, 1.0, 3.5]), np.array([1.0, 1.0, 0.99, 0.9])
+    rates, decays = np.array([0.3, 1.2, 0.7, 2.5]), np.array([1.0, 1.0, 0.99, 0.9])
     weights, squares = defaultdict(lambda: np.zeros(4)), defaultdict(lambda: np.zeros(4))
     events = streams.events(300)
     for event in events:
@@ -72,14 +74,13 @@ def test_a_stale_model_follows_a_flip():
     assert auc(events[-3000:], scores[-3000:]) > 0.82
 
 
-@pytest.mark.parametrize("horizon", ["next", "near", "far"])
-def test_scores_match_a_rate_of_one_in_a_thousand(horizon):
-    events = streams.events(200_000, bias=-9)
-    rate = np.mean([event["y"] == "yes" for event in events])
-    model = streams.pipeline()
-    model.learn(events)
-    assert 0.0005 < rate < 0.002
-    assert model.predict(streams.events(50_000, seed=1), horizon).score.mean() == pytest.approx(rate, rel=0.2)
+@pytest.mark.parametrize("staleness", [1, 2000, 20_000])
+def test_scores_match_a_rate_of_one_in_a_thousand(staleness):
+    events, model = pd.DataFrame(streams.events(400_000, bias=-9.4)), streams.pipeline()
+    parts = learn_stale(model, [(events, None)], staleness) if staleness > 1 else [model.learn(events)]
+    scores, rate = np.concatenate([part.score for part in parts])[100_000:], (events["y"][100_000:] == "yes").mean()
+    assert rate == pytest.approx(0.001, rel=0.2)
+    assert scores.mean() == pytest.approx(rate, rel=0.2)
 
 
 @pytest.mark.parametrize("name", ["bank", "elec2", "sms_spam", "avazu", "phishing", "mammography"])
@@ -99,3 +100,57 @@ def test_default_beats_every_linear_peer(name, data, cli, tmp_path):
     ]
     assert report["models"]["main"]["log_loss"] == pytest.approx(loss)
     assert loss < min(peers)
+
+
+@pytest.mark.parametrize("name", ["segments", "pendigits", "ag_news", "california", "bike_sharing"])
+def test_default_beats_every_linear_peer_on_other_tasks(name, data):
+    stream = json.loads((data / "peers.json").read_text())[name]
+    features = {"number": stream["numeric"], "category": stream["categorical"], "text": stream["text"]}
+    label = {"field": stream["target"], "task": stream["task"], "classes": stream["classes"] or None}
+    frame, metric = pd.read_csv(data / stream["file"]), "log_loss" if stream["classes"] else "rmse"
+    results = Pipeline.from_config({"name": name, "features": features, "label": label}).learn(frame)
+    rows = results.outputs["main"].rows
+    loss = (
+        log_loss(results.targets, rows) if stream["classes"] else root_mean_squared_error(frame[stream["target"]], rows)
+    )
+    assert loss < min(
+        found[metric] for peer, found in stream["results"].items() if peer.startswith(("vw_", "river_linear"))
+    )
+
+
+def regression_stream(size, offset):
+    return [
+        event | {"y": offset + 70 * event["a"] + 9 * int(event["site"]) + 10 * event["b"] ** 2}
+        for event in streams.events(size)
+    ]
+
+
+@pytest.mark.parametrize("position", [0, 1, 10, 3000])
+@pytest.mark.parametrize("target", [1e12, -1e308, 1e4])
+@pytest.mark.parametrize("offset", [0, 200_000])
+def test_one_odd_target_does_no_harm(position, target, offset):
+    events = regression_stream(position + 5000, offset)
+
+    def error(stream):
+        scores = streams.pipeline("linear", label={"field": "y", "task": "regression"}).learn(stream).score
+        return root_mean_squared_error([event["y"] for event in events[-4900:]], scores[-4900:])
+
+    assert error([*events[:position], events[0] | {"y": target}, *events[position:]]) < error(events) + 0.02 * 75
+
+
+def test_a_target_that_was_never_negative_is_not_predicted_so():
+    model = streams.pipeline("linear", label={"field": "y", "task": "regression"})
+    assert model.learn_one({"y": 5})["prediction"] == 0
+    model.learn([event | {"y": max(event["y"], 0)} for event in regression_stream(3000, 0)])
+    assert model.predict_one({"a": -5})["prediction"] == 0
+    model.learn(regression_stream(3000, 0))
+    assert model.predict_one({"a": -2})["prediction"] < 0
+
+
+def test_a_long_tailed_target_keeps_its_mean():
+    random = np.random.default_rng(0)
+    spent = np.where(random.random(200_000) < 0.02, random.lognormal(3, 0.5, 200_000), 0)
+    events = pd.DataFrame(streams.events(200_000)).assign(y=spent)
+    model = streams.pipeline("linear", label={"field": "y", "task": "regression"})
+    assert model.learn(events).score[50_000:].mean() == pytest.approx(spent.mean(), rel=0.1)
+    assert model.predict(events).score.mean() == pytest.approx(spent.mean(), rel=0.1)

@@ -1,0 +1,173 @@
+"""train and evaluate."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import starmap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+
+import typer
+
+from stream_learner.cli.terminal import (
+    AsJson,
+    ConfigPath,
+    DataPath,
+    ModelPath,
+    Quiet,
+    announce_compiling,
+    progress,
+    protect_inputs,
+    reads_a_file,
+    say,
+    show,
+    warn,
+)
+from stream_learner.errors import ConfigError, DataError, suggestion
+from stream_learner.events.options import FileOptions
+from stream_learner.output import replacing
+
+if TYPE_CHECKING:
+    from stream_learner.config import ModelConfig
+
+app = typer.Typer()
+_PANEL = "Files"
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")]
+Report = Annotated[Path | None, typer.Option(help="Where to write an HTML report.")]
+Plane = Annotated[tuple[str, str] | None, typer.Option(help="Two number fields to draw the model over, in the report.")]
+Labels = Annotated[Path | None, typer.Option(help="A file of labels, joined to the events by id and time.")]
+LabelsComplete = Annotated[bool, typer.Option("--labels-complete", help="No label is still to come.")]
+Passes = Annotated[int, typer.Option(min=1, help="How often to learn the events, at most.")]
+Shuffle = Annotated[bool, typer.Option("--shuffle", help="Learn in a random order, new in each pass.")]
+Seed = Annotated[int, typer.Option(min=0, help="For shuffling and splitting.")]
+Tolerance = Annotated[
+    float, typer.Option(min=0, max=1, help="Stop once passes lower the loss by less than this share.")
+]
+
+
+def open_outputs(stack: ExitStack, outputs: list[Path | None], inputs: list[Path | None]) -> list[BinaryIO | None]:
+    """Before the work, so that a path that cannot be written does not cost a whole run."""
+    protect_inputs(outputs, list(filter(None, inputs)))
+    return [stack.enter_context(replacing(path)) if path else None for path in outputs]
+
+
+def _plane_fields(config: "ModelConfig", plane: tuple[str, str] | None) -> list[str]:
+    numbers = config.features.number
+    for field in set(plane or ()).difference(numbers):
+        raise ConfigError(f"--plane takes number fields, and {field!r} is none{suggestion(field, numbers)}")
+    return list(plane or (numbers if len(config.features.fields) == len(numbers) == 2 else ()))
+
+
+@app.command(rich_help_panel=_PANEL)
+@reads_a_file
+def train(
+    options: FileOptions,
+    config: ConfigPath,
+    data: DataPath,
+    output: Output = None,
+    predictions: Annotated[Path | None, typer.Option(help="Where to write what was predicted before learning.")] = None,
+    report: Report = None,
+    plane: Plane = None,
+    staleness: Annotated[int, typer.Option(min=1, help="Predict from a model refreshed every N events.")] = 1,
+    passes: Passes = 1,
+    shuffle: Shuffle = False,
+    seed: Seed = 0,
+    tolerance: Tolerance = 0.0,
+    labels: Labels = None,
+    labels_complete: LabelsComplete = False,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Predict each event of a file, then learn it. Metrics and predictions are those of the first pass."""
+    from stream_learner.checkpoints import format
+    from stream_learner.fitting import Schedule, fit
+    from stream_learner.fitting.files import LabelledFile
+    from stream_learner.fitting.run import Run
+    from stream_learner.pipeline import Pipeline, Predictions
+    from stream_learner.staleness import learn_stale
+
+    if not quiet:
+        announce_compiling()
+    pipeline = Pipeline.from_config(config)
+    run, fields = Run(pipeline.config, bool(report)), _plane_fields(pipeline.config, plane)
+
+    def first_pass(chunks: Iterable[Any]) -> Iterator[Predictions]:
+        for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else starmap(pipeline.learn, chunks):
+            run.add(results)
+            if lines:
+                lines.write(results.to_json_lines())
+            yield results
+
+    with ExitStack() as stack:
+        model_file, lines, page = open_outputs(stack, [output, predictions, report], [config, data, labels])
+        source = stack.enter_context(LabelledFile(pipeline.config, data, options, labels, labels_complete))
+        with progress("Learning", quiet) as advance:
+            done = fit(
+                pipeline,
+                source.chunks,
+                Schedule(passes, shuffle, seed, tolerance),
+                first_pass,
+                lambda current: advance((current - 1 + source.file.fraction_read) / passes, pipeline.events_learned),
+            )
+        if page and pipeline.events_learned:
+            from stream_learner.reports import contents
+
+            title = f"{pipeline.config.name}, learning {source.file.name}"
+            page.write(contents.of_run(title, pipeline, run, source.chunks, fields, run.warnings(), "Learning curve"))
+        joined, notes = source.finish()
+        warn([*notes, *run.warnings()])
+        if not pipeline.events_learned:
+            usable = "usable event" + " with a label" * bool(pipeline.config.label)
+            raise DataError(
+                f"nothing was learned: {source.file.name} has no {usable if run.account.events else 'events'}"
+            )
+        if model_file:
+            model_file.write(format.encode(pipeline))
+    if as_json or not quiet:
+        show({"events_learned": pipeline.events_learned, "passes": done, "join": joined} | run.summary(), as_json)
+    if not (quiet or as_json):
+        say(f"Saved the model to {output}." if output else "The model was not saved; give -o FILE to keep it.")
+
+
+@app.command(rich_help_panel=_PANEL)
+@reads_a_file
+def evaluate(
+    options: FileOptions,
+    model: ModelPath,
+    data: DataPath,
+    report: Report = None,
+    plane: Plane = None,
+    threshold: Annotated[float | None, typer.Option(min=0, max=1, help="Default: the model's own.")] = None,
+    beta: Annotated[float, typer.Option(min=0, max=1000, help="How many times recall outweighs precision in F.")] = 1,
+    labels: Labels = None,
+    labels_complete: LabelsComplete = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a model on labelled events, without learning them."""
+    from stream_learner.fitting.files import LabelledFile
+    from stream_learner.fitting.run import Run
+    from stream_learner.pipeline import Pipeline
+
+    announce_compiling()
+    pipeline = Pipeline.load(model)
+    if threshold is not None:
+        pipeline.retune(pipeline.config.with_threshold(threshold))
+    run, fields = Run(pipeline.config, bool(report)), _plane_fields(pipeline.config, plane)
+    with ExitStack() as stack:
+        (page,) = open_outputs(stack, [report], [model, data, labels])
+        source = stack.enter_context(LabelledFile(pipeline.config, data, options, labels, labels_complete))
+        with progress("Evaluating") as advance:
+            for events, its_labels in source.chunks():
+                run.add(pipeline.judge(events, its_labels))
+                advance(source.file.fraction_read, run.account.events)
+        if page:
+            from stream_learner.reports import contents
+
+            title = f"{pipeline.config.name}, on {source.file.name}"
+            page.write(
+                contents.of_run(title, pipeline, run, source.chunks, fields, run.warnings(), "Loss along the file")
+            )
+        warn([*source.finish()[1], *run.warnings()])
+        if not any(card.events for card in run.scorecards.values()):
+            raise DataError(f"{source.file.name} has no usable event with a label")
+    show(run.summary(pipeline.labels.names, beta), as_json)

@@ -1,0 +1,125 @@
+"""validate."""
+
+from contextlib import ExitStack, suppress
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from stream_learner.cli.learning import (
+    Labels,
+    LabelsComplete,
+    Output,
+    Passes,
+    Report,
+    Seed,
+    Shuffle,
+    Tolerance,
+    open_outputs,
+)
+from stream_learner.cli.terminal import (
+    AsJson,
+    ConfigPath,
+    DataPath,
+    announce_compiling,
+    progress,
+    reads_a_file,
+    show,
+    warn,
+)
+from stream_learner.errors import ConfigError
+from stream_learner.events.options import FileOptions
+
+app = typer.Typer()
+_SPLIT, _CHOICE = "The split (default: five folds)", "Choosing the first model's settings"
+
+
+def _value(text: str) -> Any:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text)
+    return text
+
+
+def _grid_values(texts: list[str]) -> dict[str, list[Any]]:
+    if not all("=" in text for text in texts):
+        raise ConfigError("--grid takes a setting and its values, such as smoothing=0.1,1,10")
+    return {name: list(map(_value, values.split(","))) for name, _, values in (text.partition("=") for text in texts)}
+
+
+@app.command(rich_help_panel="Files")
+@reads_a_file
+def validate(
+    options: FileOptions,
+    config: ConfigPath,
+    data: DataPath,
+    folds: Annotated[int | None, typer.Option(min=2, max=200, help="Cross-validate.", rich_help_panel=_SPLIT)] = None,
+    holdout: Annotated[
+        float | None, typer.Option(min=0.01, max=0.99, help="Test on a random share.", rich_help_panel=_SPLIT)
+    ] = None,
+    last: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Test on this share at the end.", rich_help_panel=_SPLIT)
+    ] = None,
+    after: Annotated[
+        str | None, typer.Option(help="Test on the events from this time on.", rich_help_panel=_SPLIT)
+    ] = None,
+    grid: Annotated[
+        list[str] | None, typer.Option(help="SETTING=A,B,C; may be repeated.", rich_help_panel=_CHOICE)
+    ] = None,
+    path: Annotated[
+        bool, typer.Option("--path", help="Choose lambda by the one-standard-error rule.", rich_help_panel=_CHOICE)
+    ] = False,
+    keep: Annotated[
+        int | None, typer.Option(min=0, help="Choose lambda to keep this many features.", rich_help_panel=_CHOICE)
+    ] = None,
+    output: Output = None,
+    report: Report = None,
+    passes: Passes = 1,
+    shuffle: Shuffle = False,
+    seed: Seed = 0,
+    tolerance: Tolerance = 0.0,
+    labels: Labels = None,
+    labels_complete: LabelsComplete = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure models on events that they did not learn, and choose settings. -o saves a fit on all events."""
+    from stream_learner.checkpoints import format
+    from stream_learner.config import ModelConfig, load_config
+    from stream_learner.fitting import Schedule, fit, selection, validation
+    from stream_learner.fitting.files import LabelledFile
+    from stream_learner.metrics.measures import LOSSES
+    from stream_learner.pipeline import Pipeline
+
+    is_path = path or keep is not None
+    if [folds, holdout, last, after].count(None) < 3 or (grid and is_path):
+        raise ConfigError("give only one of --folds, --holdout, --last and --after, and either --grid or a path")
+    announce_compiling()
+    settings: ModelConfig = load_config(config)
+    schedule, first_model = Schedule(passes, shuffle, seed, tolerance), next(iter(settings.models))
+    changes = selection.path(settings) if is_path else selection.grid(_grid_values(grid)) if grid else []
+    with ExitStack() as stack:
+        model_file, page = open_outputs(stack, [output, report], [config, data, labels])
+        source = stack.enter_context(LabelledFile(settings, data, options, labels, labels_complete))
+        splits = validation.holdout(holdout, seed) if holdout else validation.folds(folds or 5, seed)
+        if after or last is not None:
+            splits = validation.after(after, settings) if after else validation.last(last or 0, source.chunks)
+        with progress("Validating") as advance:
+            models = selection.candidates(settings, changes)
+            cards = validation.validate(settings, source.chunks, splits, schedule, models, advance)
+        trials, chosen = selection.trials(changes, cards) if changes else [], None
+        if is_path:
+            trials = selection.with_coefficients(trials, settings, source.chunks, schedule)
+            chosen = selection.within_one_standard_error(trials) if keep is None else selection.keeping(trials, keep)
+        if chosen := chosen or (selection.best(trials) if trials else None):
+            cards = {first_model: list(cards.values())[trials.index(chosen)]}
+            settings = selection.with_changes(settings, chosen.changes)
+        if model_file:
+            fit(pipeline := Pipeline(settings), source.chunks, schedule)
+            model_file.write(format.encode(pipeline))
+        summary = validation.summary(cards)
+        if page:
+            from stream_learner.reports import contents
+
+            title, loss = f"{settings.name}, validated on {source.file.name}", LOSSES[settings.task_of(first_model)]
+            page.write(contents.of_validation(title, summary, trials, chosen, loss))
+        warn([*source.finish()[1], *validation.problems(settings, source.chunks)])
+    show(summary | {"trials": [trial.row for trial in trials], "chosen": chosen.changes if chosen else None}, as_json)

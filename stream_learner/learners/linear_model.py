@@ -1,0 +1,202 @@
+"""What the linear models share: their settings, their table's shape, the target's scale, and their coefficients."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field, model_validator
+
+from stream_learner.events.labels import Targets
+from stream_learner.features import scaling
+from stream_learner.features.bins import RowShape, number_row
+from stream_learner.features.encoder import Encoded, Layout
+from stream_learner.jit import Array, kernel
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
+from stream_learner.state import Table
+
+_TEXTBOOK_SETTINGS = ("rate", "decay", "lambda", "alpha")
+
+
+class LinearSettings(LearnerSettings):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    solver: Literal["adaptive", "sgd", "exact"] = "adaptive"
+    bins: bool = True
+    intercept: bool = True
+    rate: float = Field(default=0.2, gt=0, le=1e3)
+    decay: float = Field(default=0.005, ge=0, le=1e3)
+    penalty: float = Field(default=0.0, ge=0, le=1e6, alias="lambda")
+    alpha: float = Field(default=0.0, ge=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        """Naming a textbook setting chooses the textbook solver, which has no bins unless they are asked for."""
+        solver = given.get("solver", "sgd" if given.keys() & _TEXTBOOK_SETTINGS else "adaptive")
+        return given if solver == "adaptive" else {"solver": solver, "bins": False} | dict(given)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.solver != "sgd" and (self.rate, self.decay, self.penalty, self.alpha) != (0.2, 0.005, 0, 0):
+            raise ValueError(f"{', '.join(_TEXTBOOK_SETTINGS)} are settings of solver: sgd")
+        if self.solver == "exact" and (self.kind != "linear" or self.bins):
+            raise ValueError("solver: exact is for kind: linear, without bins")
+        return self
+
+
+class Lesson(NamedTuple):
+    """Targets, with the target's scale from before each event. It is 0 and 1 for classes."""
+
+    values: Array
+    weights: Array
+    outputs: Array  # how many the answer has
+    means: Array
+    deviations: Array
+
+
+@kernel
+def _settle(lesson: Lesson, lowest: Array, ranges: Array, guess: Array, is_centred: bool) -> None:
+    """Pull a target that is far beyond all before it back to them, which a long tail of them survives.
+
+    Until the target has a mean, guess the one nearest to zero so far.
+    """
+    for event in range(len(lesson.values)):
+        target, deviation = lesson.values[event], lesson.deviations[event]
+        if deviation > 0:
+            guess[1], lesson.means[event] = 0.0, lesson.means[event] if is_centred else 0.0
+            if np.isfinite(target):
+                lesson.values[event] = min(
+                    max(target, lowest[event] - deviation), lowest[event] + ranges[event] + deviation
+                )
+        elif lesson.means[event] == 0:
+            lesson.means[event] = guess[0]
+            if np.isfinite(target) and (abs(target) < abs(guess[0]) or not guess[1]):
+                guess[0], guess[1] = target, 1.0
+
+
+@kernel
+def _probe(shape: RowShape, field: int, z: float, slots: Array, values: Array) -> int:
+    return number_row(shape, field, z, 0, slots, values)
+
+
+class LinearModel(Learner):
+    Settings = LinearSettings
+
+    def __init__(self, settings: LinearSettings, layout: Layout) -> None:
+        self._settings, self._layout, self._link = settings, layout, LINKS[layout.task]
+        self._shape = RowShape.of(layout, settings.bins, settings.intercept)
+        self._classes = 0
+        self._small = {
+            "target_scale": np.zeros((1, scaling.WIDTH)),
+            "first_guess": np.zeros(2),  # and whether there is one
+            "class_counts": np.zeros(max(layout.classes, 1), np.int64),
+        }
+
+    @property
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    @abstractmethod
+    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None: ...
+
+    @abstractmethod
+    def _weights(self, rows: Array) -> Array:
+        """Of the table's rows, as `predict` uses them."""
+
+    def _base_margins(self) -> Array | float:
+        """What is added to each output's intercept."""
+        return 0.0
+
+    def reserve_classes(self, count: int) -> None:
+        self._classes = count
+
+    def learn(self, events: Encoded, targets: Targets) -> Array:
+        return self._answer(events, targets, "next")
+
+    def predict(self, events: Encoded, horizon: Horizon) -> Array:
+        return self._answer(events, Targets.none(len(events.numbers.z), self._classes), horizon)
+
+    def _answer(self, events: Encoded, targets: Targets, horizon: Horizon) -> Array:
+        size = len(targets.values)
+        outputs = targets.classes if self._link == MULTICLASS else np.ones(size, np.int64)
+        if self._link == REGRESSION:
+            values = targets.values.copy()
+            scaled = scaling.scale(self._small["target_scale"], values[:, None], np.isfinite(values), "range")
+            lesson = Lesson(values, targets.weights, outputs, scaled.means.ravel(), scaled.deviations.ravel())
+            _settle(
+                lesson,
+                scaled.origins.ravel(),
+                scaled.units.ravel(),
+                self._small["first_guess"],
+                self._settings.intercept,
+            )
+        else:
+            lesson = Lesson(targets.values, targets.weights, outputs, np.zeros(size), np.ones(size))
+        out = np.zeros((size, max(self._classes, 1)))
+        self._run(events, lesson, horizon, out)
+        return out
+
+    def describe(self, legend: Legend) -> dict[str, Any]:
+        report: dict[str, Any] = {"solver": self._settings.solver, "events_learned": int(self._table.clock[0])}
+        if self._link != REGRESSION:
+            report["class_counts"] = dict(zip(legend.classes, self._small["class_counts"].tolist(), strict=False))
+        named = {name: slot for name, slot in legend.slots.items() if self._table.stamps[slot]}
+        found = [
+            self._coefficients(legend, named, output)
+            for output in range(self._classes if self._link == MULTICLASS else 1)
+        ]
+        for key in ("intercept", "coefficients", "scaled_coefficients"):
+            values = [output[key] for output in found]
+            report[key] = dict(zip(legend.classes, values, strict=True)) if self._link == MULTICLASS else values[0]
+        sharing = defaultdict(list)
+        for name, slot in named.items():
+            sharing[slot].append(name)
+        used = np.flatnonzero(self._table.stamps[: self._shape.first_own])
+        spans = np.add.outer(list(sharing), np.arange(len(found))).ravel()
+        report["collisions"] = [names for names in sharing.values() if len(names) > 1]
+        return report | {"unnamed_slots": int(np.count_nonzero(~np.isin(used, spans)))}
+
+    def _coefficients(self, legend: Legend, named: dict[str, int], output: int) -> dict[str, Any]:
+        """With bins, a number's coefficient is the slope from one unit below its origin to one above."""
+        own, numbers = output * self._shape.own_rows, self._layout.numbers
+        below, middle, above = (
+            [self._effect(field, z, own) for field in range(len(numbers))] for z in (-1.0, 0.0, 1.0)
+        )
+        slopes = np.subtract(above, below) / 2
+        absent = {f"{name} is missing": self._shape.missing_row(field) + own for field, name in enumerate(numbers)}
+        rows = {name: slot + output for name, slot in named.items()} | {
+            n: row for n, row in absent.items() if self._table.stamps[row]
+        }
+        others = self._weights(np.array(list(rows.values()), np.int64))
+        intercept = self._weights(np.array([self._shape.first_own + own]))[0] + sum(middle)
+        intercept += np.broadcast_to(self._base_margins(), self._shape.outputs)[output]
+        mean, deviation = 0.0, 1.0
+        if self._link == REGRESSION:
+            mean, deviation = self._small["target_scale"][0, [scaling.MEAN, scaling.DEVIATION]]
+            mean *= self._settings.intercept
+        per_unit = np.divide(slopes, legend.scale.units, out=np.zeros(len(numbers)), where=legend.scale.units > 0)
+        names = [*numbers, *rows]
+        return {
+            "intercept": float(mean + deviation * (intercept - per_unit @ legend.scale.origins)),
+            "coefficients": dict(zip(names, (deviation * np.r_[per_unit, others]).tolist(), strict=True)),
+            "scaled_coefficients": dict(zip(names, np.r_[slopes, others].tolist(), strict=True)),
+        }
+
+    def _effect(self, field: int, z: float, offset: int) -> float:
+        slots, values = np.zeros(3, np.uint32), np.zeros(3, np.float32)
+        size = _probe(self._shape, field, z, slots, values)
+        return float(self._weights(slots[:size].astype(np.int64) + offset) @ values[:size])
+
+    def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
+        alike = [(model._settings.solver, model._settings.bins, model._shape.first_own) for model in (self, old)]
+        if alike[0] != alike[1]:
+            return False
+        self._table.copy_rows(self._shape.rows_of(numbers[0]), old._table, old._shape.rows_of(numbers[1]))
+        for name, array in self.state.items():
+            if name == "far_scaling":
+                array[np.r_[numbers[0], -1]] = old.state[name][np.r_[numbers[1], -1]]  # type: ignore[index]
+            elif not isinstance(array, Table):
+                array[...] = old.state[name]
+        return True
