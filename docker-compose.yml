@@ -4,7 +4,7 @@ name: stream-learner
 x-role: &role
   build: .
   restart: unless-stopped
-  stop_grace_period: 30s
+  stop_grace_period: 60s
   environment:
     STREAM_LEARNER_KAFKA__BROKERS: kafka:19092
     STREAM_LEARNER_REDIS: redis://redis:6379/0

@@ -17,3 +17,9 @@ def stop_on_signals() -> threading.Event:
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), handle)
     return stopping
+
+
+def wait_for_stop(stopping: threading.Event) -> None:
+    """In short waits: a signal that another thread receives does not wake this one, which must run its handler."""
+    while not stopping.wait(0.1):
+        pass

@@ -20,7 +20,7 @@ _PANEL = "On this machine"
 def servers(as_json: AsJson = False) -> None:
     """Run Kafka and Redis on loopback until interrupted. Their data is then deleted."""
     from consumers.local.servers import local_servers
-    from consumers.signals import stop_on_signals
+    from consumers.signals import stop_on_signals, wait_for_stop
 
     stopping = stop_on_signals()
     with local_servers() as running:
@@ -29,7 +29,7 @@ def servers(as_json: AsJson = False) -> None:
         if not as_json:
             say("Kafka and Redis are ready; Ctrl-C stops them. To use them from another shell:")
         print(json.dumps(addresses) if as_json else exports, flush=True)
-        stopping.wait()
+        wait_for_stop(stopping)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -1,5 +1,6 @@
 """trainer, scorer, evaluator and run."""
 
+import faulthandler
 import gc
 from collections.abc import Callable
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from stream_learner.cli.terminal import ConfigPath, announce_compiling
 
 app = typer.Typer()
+_STOP_SECONDS = 55  # more than compiling, or the clients' timeouts, can take
 
 
 def _command(*roles: str) -> Callable[..., None]:
@@ -20,7 +22,7 @@ def _command(*roles: str) -> Callable[..., None]:
         metrics_host: Annotated[str, typer.Option(help="0.0.0.0 opens the port to other machines.")] = "127.0.0.1",
         log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
     ) -> None:
-        from consumers.signals import stop_on_signals
+        from consumers.signals import stop_on_signals, wait_for_stop
 
         stopping = stop_on_signals()
         from consumers.monitoring import logs
@@ -31,7 +33,9 @@ def _command(*roles: str) -> Callable[..., None]:
         logs.configure(log_json)
         announce_compiling(log.info)
         with Service(Deployment.load(config), roles, stopping).running(metrics_host, metrics_port):
-            stopping.wait()
+            wait_for_stop(stopping)
+            # Dying at any point is safe, so a role that hangs on its way out shows where, and exits.
+            faulthandler.dump_traceback_later(_STOP_SECONDS, exit=True)
 
     return command
 

@@ -9,8 +9,9 @@ from kafka import IsolationLevel, OffsetAndMetadata, OffsetSpec, TopicPartition,
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from consumers.errors import ServiceError
+from consumers.kafka.deadlines import Result, close_quietly, in_time
 from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition
-from consumers.kafka.kafka_python import Result, close_quietly, connection, explained, in_time
+from consumers.kafka.kafka_python import connection, explained
 from stream_learner.connections import Kafka
 
 _LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to

@@ -1,18 +1,17 @@
 """The adapter for kafka-python, which every install has."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from operator import attrgetter
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import kafka
 from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import MemberState
 
 from consumers.errors import OffsetGone, ServiceError
+from consumers.kafka.deadlines import close_quietly, in_time
 from consumers.kafka.interface import (
     METADATA_SECONDS,
     REQUEST_SECONDS,
@@ -28,7 +27,6 @@ from consumers.kafka.interface import (
 from stream_learner.connections import Kafka
 from stream_learner.errors import Unavailable
 
-Result = TypeVar("Result")
 _REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError, errors.AuthorizationError)
 
 
@@ -64,28 +62,6 @@ def explained(brokers: str) -> Iterator[None]:
         raise Unavailable(
             f"cannot use Kafka at {brokers}: {unreached if 'bootstrap' in str(error) else error}"
         ) from None
-
-
-def in_time(call: Callable[[], Result], seconds: float) -> Result:
-    """Transactions and admin calls of this client can wait for ever. One that is given up ends with its client."""
-    outcome: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    try:
-        return outcome.result(seconds)
-    except TimeoutError:
-        raise errors.KafkaTimeoutError(f"no answer in {seconds:g} seconds") from None
-
-
-def close_quietly(close: Callable[[], Any]) -> None:
-    with suppress(errors.KafkaError, OSError):
-        in_time(close, 3)
 
 
 def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:

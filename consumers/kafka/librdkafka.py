@@ -11,6 +11,7 @@ import confluent_kafka
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from consumers.errors import OffsetGone, ServiceError
+from consumers.kafka.deadlines import close_quietly
 from consumers.kafka.interface import (
     METADATA_SECONDS,
     REQUEST_SECONDS,
@@ -157,8 +158,7 @@ class LibrdkafkaConsumer(Consumer):
         return {partition: offset for partition, offset in offsets.items() if offset >= 0}
 
     def close(self) -> None:
-        with suppress(KafkaException):
-            self._client.close()
+        close_quietly(self._client.close)
 
 
 class LibrdkafkaProducer(Producer):

@@ -112,7 +112,7 @@ def train(
         if page and pipeline.events_learned:
             from stream_learner.reports import contents
 
-            title = f"{pipeline.config.name}, learning {source.file.name}"
+            title = f"{pipeline.config.name}, learning {data.name}"
             page.write(contents.of_run(title, pipeline, run, source.chunks, fields, run.warnings(), "Learning curve"))
         joined, notes = source.finish()
         warn([*notes, *run.warnings()])
@@ -163,7 +163,7 @@ def evaluate(
         if page:
             from stream_learner.reports import contents
 
-            title = f"{pipeline.config.name}, on {source.file.name}"
+            title = f"{pipeline.config.name}, on {data.name}"
             page.write(
                 contents.of_run(title, pipeline, run, source.chunks, fields, run.warnings(), "Loss along the file")
             )

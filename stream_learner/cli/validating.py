@@ -119,7 +119,7 @@ def validate(
         if page:
             from stream_learner.reports import contents
 
-            title, loss = f"{settings.name}, validated on {source.file.name}", LOSSES[settings.task_of(first_model)]
+            title, loss = f"{settings.name}, validated on {data.name}", LOSSES[settings.task_of(first_model)]
             page.write(contents.of_validation(title, summary, trials, chosen, loss))
         warn([*source.finish()[1], *validation.problems(settings, source.chunks)])
     show(summary | {"trials": [trial.row for trial in trials], "chosen": chosen.changes if chosen else None}, as_json)

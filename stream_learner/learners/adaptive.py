@@ -38,8 +38,8 @@ _HORIZONS = {"next": 0, "near": 1, "far": 2}
 # As NumPy integers, because each plain one would get its own compiled copy of a helper.
 _NEXT, _NEAR, _FAR = cast(list[int], list(np.arange(len(_HORIZONS))))
 _FORGETTING = (1e-4, 8e-4, 0.0)
-_AVERAGED_SHARE = 1 / 16  # of the stream so far, and at most these events:
-_AVERAGED_EVENTS = np.array([5000, 1, 10, 300], np.float32)
+_AVERAGED_SHARES = (1 / 4, 1 / 4, 1 / 16)  # by link, since a class tells less than a number: of the stream so far
+_AVERAGED_EVENTS = np.array([5000, 1, 10, 300], np.float32)  # at most, by lane; more for a rare class
 _LEAST_WEIGHT = 0.005  # at zero, a blend that trusts no lane would not even rank events
 _FIT_ALL_UNTIL, _FITTED_SHARE, _RARE_SHARE = 2000, 0.25, 0.1
 
@@ -152,7 +152,7 @@ def _fit_blend(state: _State, link: int, horizon: int, outputs: int, target: flo
 @inline
 def _pace(state: _State, link: int) -> float:
     """Memories are longer where a class is rare, so that they still hold enough of its events."""
-    counts = state.class_counts
+    counts = state.masses[_NEXT]
     return min(10 * (min(counts[0], counts[1]) + 1) / (counts[0] + counts[1] + 2), 1.0) if link == BINARY else 1.0
 
 
@@ -273,7 +273,8 @@ def _run(
             _answer(state, task, _FAR, _FAR, _far_row(state, task, events, event, far), outputs, far_least, far)
             _fit_blend(state, link, _FAR, outputs, far_target, weight / share, far)
         state.table.clock[0] = state.ticks[_NEXT] = tick + 1
-        spans = minimum(spread(1 + _AVERAGED_SHARE * tick), load(_AVERAGED_EVENTS, 0) / spread(_pace(state, link)))
+        longest = load(_AVERAGED_EVENTS, 0) + spread(NEAR_EVENTS * (1 / _pace(state, link) - 1))
+        spans = minimum(spread(1 + _AVERAGED_SHARES[link] * tick), longest)
         store(state.averaging[_NEXT], 0, spread(1.0) / spans)
         state.masses[_NEXT, label] += weight
         state.class_counts[label] += 1

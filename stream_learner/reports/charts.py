@@ -52,6 +52,7 @@ def loss_curve(axes: Any, curve: LossCurve, loss: str) -> None:
     axes.plot(ends, means, alpha=0.45, label="each stretch")
     axes.plot(ends, np.cumsum(means * np.diff(ends, prepend=0)) / ends, color="C0", label="so far")
     axes.set(xlabel="events", ylabel=loss.replace("_", " "), ylim=(0, 1.5 * np.quantile(means, 0.95) or None))
+    axes.locator_params(axis="x", nbins=5)
     axes.legend()
 
 
@@ -128,7 +129,14 @@ def path(axes: Any, trials: list[Trial], chosen: Trial) -> None:
         axes.plot(penalties, [found.get(f, 0) for found in fitted], **style)[0]
         for f, style in zip(features, styles, strict=True)
     ]
-    axes.legend(lines[:_NAMED_LINES], list(map(name, features[:_NAMED_LINES])), fontsize=7)
+    axes.legend(
+        lines[:_NAMED_LINES],
+        list(map(name, features[:_NAMED_LINES])),
+        fontsize=7,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        handlelength=1,
+    )
     axes.axvline(chosen.changes["lambda"], **_GUIDE)
     axes.set(xscale="log", xlabel="lambda", ylabel="coefficient, on scaled features")
     axes.xaxis.set_major_formatter("{x:g}")

@@ -127,7 +127,6 @@ def test_prestige_by_the_one_standard_error_rule(data, fitted, evaluated):
     )
     model = fitted(train, config, "--path", "--folds", 10, *options, command="validate")
     found = evaluated(test)
-    print(f"elastic net: {found['correlation']:.4f} at {fitted.report['chosen']}")
     assert found["correlation"] >= 0.92
     assert [name for name, value in described(model)["coefficients"].items() if value == 0] == ["women", "census"]
     expected = ElasticNet(fitted.report["chosen"]["lambda"], l1_ratio=0.7).fit(
@@ -136,6 +135,7 @@ def test_prestige_by_the_one_standard_error_rule(data, fitted, evaluated):
     np.testing.assert_allclose(list(described(model)["scaled_coefficients"].values()), expected.coef_, atol=0.01)
     model = fitted(train, config, "--keep", 1, *options, command="validate")
     assert [name for name, value in described(model)["coefficients"].items() if value] == ["education"]
+    print(f"elastic net: {found['correlation']:.4f}")
 
 
 @pytest.mark.parametrize(

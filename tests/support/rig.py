@@ -111,7 +111,12 @@ class Rig(ExitStack):
         return process
 
     def _settings(self, **more):
-        return {"bootstrap.servers": self.addresses["kafka"], "log_level": 0, "reconnect.backoff.max.ms": 500} | more
+        return {
+            "bootstrap.servers": self.addresses["kafka"],
+            "log_level": 0,
+            "reconnect.backoff.max.ms": 500,
+            "allow.auto.create.topics": False,
+        } | more
 
     @cached_property
     def admin(self):
