@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import kafka
 from kafka import OffsetAndMetadata, TopicPartition, errors
+from kafka.cluster import ClusterMetadata
 from kafka.structs import MemberState
 
 from consumers.errors import OffsetGone, ServiceError
@@ -28,6 +29,9 @@ from stream_learner.connections import Kafka
 from stream_learner.errors import Unavailable
 
 _REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError, errors.AuthorizationError)
+
+# The clients accept this option but do not pass it to their metadata requests, which would bring a deleted topic back.
+ClusterMetadata.DEFAULT_CONFIG["allow_auto_create_topics"] = False
 
 
 def connection(settings: Kafka) -> dict[str, Any]:
@@ -82,7 +86,6 @@ class PythonConsumer(Consumer):
                 enable_auto_commit=False,
                 auto_offset_reset="none",
                 isolation_level="read_committed",
-                allow_auto_create_topics=False,
                 session_timeout_ms=int(session_seconds * 1000),
                 heartbeat_interval_ms=int(session_seconds * 100),
                 fetch_max_bytes=16 << 20,
@@ -168,7 +171,6 @@ class PythonProducer(Producer):
                 batch_size=batch_bytes(limits),
                 linger_ms=20,  # a commit or a flush sends at once
                 retry_backoff_ms=20,
-                allow_auto_create_topics=False,
                 metrics_enabled=False,
             )
             try:

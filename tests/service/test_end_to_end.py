@@ -38,8 +38,6 @@ def test_the_bank_file_from_init_to_rolling_auc(each_rig, data, cli, tmp_path):
     assert len(honest) >= 0.9 * BANK_EVENTS
     wait_for(lambda: service.metric("events_total", role="evaluator", outcome="counted") == len(honest))
     assert service.metric("rolling_auc", model="main", stage="served") == pytest.approx(window_auc(honest), abs=1e-12)
-    print(f"served: {len(honest) / BANK_EVENTS:.2%} counted, AUC {window_auc(honest):.4f}")
-    print(f"prequential: AUC {window_auc(prequential):.4f}")
     service.stop()
 
     cli("pull", rig.path, "-o", tmp_path / "pulled.model")
@@ -59,6 +57,8 @@ def test_the_bank_file_from_init_to_rolling_auc(each_rig, data, cli, tmp_path):
         "no": 73_096,
         "yes": 9_280,
     }
+    print(f"served: {len(honest) / BANK_EVENTS:.2%} counted, AUC {window_auc(honest):.4f}")
+    print(f"prequential: AUC {window_auc(prequential):.4f}")
 
 
 def test_scorers_share_partitions_and_a_second_trainer_stands_by(each_rig, cli):
