@@ -64,7 +64,7 @@ class Scorer(Role):
         consumer = stack.enter_context(closing(open_consumer(self.config.kafka, deployment.named("scorer"), seconds)))
         self._topic_ids = {name: self._topics[name].id for name in deployment.inputs}
         consumer.subscribe(self._topic_ids)
-        self.log.info("scoring with version %d", follower.header.version if follower.header else 0)
+        self.log.info("scoring with version %d", follower.version)
         self._score(cluster, consumer, producer, follower)
 
     def _first_model(self, cluster: Cluster) -> Follower | None:
@@ -126,7 +126,7 @@ class Scorer(Role):
                 source = letters.only([0]).sources()[0]
                 self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
             records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
-        version, times = header.version if header else 0, self._event_times(records)
+        version, times = follower.version, self._event_times(records)
         values = list(map(_encode, predictions.records(version, records.sources(), ahead < 0, times)))
         producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
         return predictions
@@ -153,7 +153,7 @@ class Scorer(Role):
         self.metrics.observe("latency_seconds", time.time() - records.timestamps() / 1000)
 
     def _survey(self, cluster: Cluster, done: Offsets, follower: Follower) -> None:
-        self.metrics.set_model(follower.header.version if follower.header else 0, follower.committed_at)
+        self.metrics.set_model(follower.version, follower.committed_at)
         self.metrics.set("model_source_up", follower.problem is None)
         self._check_topics(cluster)
         self.metrics.set("lag_events", cluster.lag(done))

@@ -11,7 +11,7 @@ from stream_learner import limits
 from stream_learner.config import ConfigSource, ModelConfig, load_config
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import EventBatch, Receipt
-from stream_learner.events.decoder import Decoder
+from stream_learner.events.decoder import Decoder, count_events
 from stream_learner.events.ids import id_keys
 from stream_learner.events.labels import BAD, Labels, Targets
 from stream_learner.events.weights import read_weights, sample_negatives
@@ -182,7 +182,7 @@ class Pipeline:
     def _batches(self, events: Any, labels: Sequence[Any] | None) -> Iterator[tuple[EventBatch, Receipt]]:
         if labels is not None:
             labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-            if len(labels) != (size := events.shape[0] if hasattr(events, "shape") else len(events)):
+            if len(labels) != (size := count_events(events)):
                 raise DataError(f"there are {len(labels):,} labels for {size:,} events")
         first = 0
         for batch, receipt in self._decoder.decode(events):

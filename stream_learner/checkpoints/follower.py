@@ -38,6 +38,11 @@ class Follower:
         self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
         self._thread.start()
 
+    @property
+    def version(self) -> int:
+        """0 until there is a checkpoint."""
+        return self.header.version if self.header else 0
+
     def adopt(self) -> None:
         if update := self.pending:
             self.pipeline = update.replacement or self.pipeline

@@ -19,6 +19,11 @@ _RECORDS_A_PIECE = 512
 _TABLE_ROWS_A_PIECE = 4096
 
 
+def count_events(events: Any) -> int:
+    """A sparse matrix has a shape but no length."""
+    return int(events.shape[0]) if hasattr(events, "shape") else len(events)
+
+
 def root(field: str) -> str:
     """The top-level key that a dotted field reaches into."""
     first, _, rest = field.partition(".")

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from stream_learner.events.decoder import count_events
 from stream_learner.events.tables import PROBLEM_COLUMN
 from stream_learner.jit import Array
 
@@ -24,7 +25,7 @@ class Chunk(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.events.shape[0] if hasattr(self.events, "shape") else len(self.events)
+        return count_events(self.events)
 
     def take(self, rows: Array) -> "Chunk":
         events, places = self.events, rows.tolist()

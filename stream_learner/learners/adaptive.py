@@ -24,7 +24,7 @@ from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend
 from stream_learner.learners.lanes import LANES, load, minimum, spread, sqrt, store
 from stream_learner.learners.linear_model import Lesson, LinearModel, LinearSettings
 from stream_learner.learners.links import BINARY, MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
-from stream_learner.state import State, Table
+from stream_learner.state import Table
 
 _RATES = np.array([0.3, 1.2, 0.7, 2.5], np.float32)
 _DECAYS = np.array([1.0, 1.0, 0.99, 0.9], np.float32)
@@ -291,6 +291,8 @@ def _far_weights(state: _State, rows: Array, lanes: Array, out: Array) -> None:
 
 
 class Adaptive(LinearModel):
+    _state: _State
+
     def __init__(self, settings: LinearSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
         equal, slowest, counts = [1 / LANES] * LANES + [0.0], [1.0] + [0.0] * LANES, self._small["class_counts"]
@@ -305,14 +307,6 @@ class Adaptive(LinearModel):
             np.zeros(1, np.int64),
             counts,
         )
-
-    @property
-    def state(self) -> State:
-        return self._small | self._state._asdict()
-
-    @property
-    def _table(self) -> Table:
-        return self._state.table
 
     def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None:
         _run(self._state, self._task, events, lesson, _HORIZONS[horizon], *_Row.pair(events, out.shape[1]), out)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
@@ -14,7 +14,7 @@ from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
-from stream_learner.state import Table
+from stream_learner.state import State, Table
 
 _TEXTBOOK_SETTINGS = ("rate", "decay", "lambda", "alpha")
 
@@ -83,6 +83,7 @@ def _probe(shape: RowShape, field: int, z: float, slots: Array, values: Array) -
 
 class LinearModel(Learner):
     Settings = LinearSettings
+    _state: Any  # each solver's named tuple of arrays, with a `table`
 
     def __init__(self, settings: LinearSettings, layout: Layout) -> None:
         self._settings, self._layout, self._link = settings, layout, LINKS[layout.task]
@@ -95,8 +96,12 @@ class LinearModel(Learner):
         }
 
     @property
-    @abstractmethod
-    def _table(self) -> Table: ...
+    def state(self) -> State:
+        return self._small | dict(self._state._asdict())
+
+    @property
+    def _table(self) -> Table:
+        return cast(Table, self._state.table)
 
     @abstractmethod
     def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None: ...

@@ -17,7 +17,7 @@ from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.base import Horizon
 from stream_learner.learners.linear_model import Lesson, LinearModel, LinearSettings
 from stream_learner.learners.links import MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
-from stream_learner.state import State, Table
+from stream_learner.state import Table
 
 _WEIGHT, _L1_RECEIVED, _L2_AT = range(3)
 _L1_DUE, _L2_NOW = range(2)
@@ -119,6 +119,8 @@ def _current_weights(state: _State, shape: RowShape, rows: Array, out: Array) ->
 
 
 class Sgd(LinearModel):
+    _state: _State
+
     def __init__(self, settings: LinearSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
         l1, l2 = settings.penalty * settings.alpha, settings.penalty * (1 - settings.alpha)
@@ -126,14 +128,6 @@ class Sgd(LinearModel):
         self._state = _State(
             Table.zeros(self._shape.table_size, 3, np.float64), np.zeros(2), self._small["class_counts"]
         )
-
-    @property
-    def state(self) -> State:
-        return self._small | self._state._asdict()
-
-    @property
-    def _table(self) -> Table:
-        return self._state.table
 
     def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None:
         (slots,), (values,) = row_buffers(events, 1)
