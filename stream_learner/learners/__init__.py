@@ -1,13 +1,28 @@
 """The registry of learners. A kind's module is imported only when a configuration names it."""
 
 from importlib import import_module
+from importlib.util import find_spec
 
 from stream_learner.errors import suggestion
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings
 
 __all__ = ["KINDS", "Horizon", "Learner", "LearnerSettings", "learner_class"]
 
-KINDS = {"logistic": "Logistic", "linear": "Linear", "naive_bayes": "NaiveBayes", "kmeans": "KMeans"}
+KINDS = {
+    "logistic": "Logistic",
+    "linear": "Linear",
+    "naive_bayes": "NaiveBayes",
+    "kmeans": "KMeans",
+    "tree": "Tree",
+    "forest": "Forest",
+    "gbt": "Gbt",
+    "mlp": "Mlp",
+    "svm": "Svm",
+    "knn": "Knn",
+    "bagging": "Bagging",
+    "boosting": "Boosting",
+}
+KINDS = {kind: name for kind, name in KINDS.items() if find_spec(f"{__name__}.{kind}")}
 
 
 def learner_class(kind: str) -> type[Learner]:

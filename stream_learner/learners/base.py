@@ -69,6 +69,13 @@ class Learner(ABC):
     def describe(self, legend: Legend) -> dict[str, Any]:
         """What was learned, as JSON values, with `events_learned` among them."""
 
+    def contributions(self, events: "Encoded", horizon: Horizon, choices: "Array") -> "Array | None":
+        """What each field adds to each event's answer, as [events, the layout's numbers and then its runs].
+
+        In log-odds of the class in `choices`, or in the target's units. None for a model that is no such sum.
+        """
+        return None
+
     def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
         """Take over what a learner of the same kind learned on other fields, and say whether that was possible.
 

@@ -11,6 +11,14 @@ from stream_learner.state import flat_arrays, state_bytes
 from tests.support import streams
 from tests.support.streams import snapshot
 
+SMALL = streams.FEATURES | {"cross": [["site", "query"], ["a", "site"], ["a", "b"]], "bits": 12}
+
+
+def maker(kind, task="binary", **settings):
+    label = streams.LABEL if task in ("binary", "clustering") else {"field": "y", "task": task}
+    features = SMALL | {"cross": []} if task == "clustering" or "solver" in settings else SMALL
+    return lambda: streams.pipeline(kind, features, label, **settings)
+
 
 def stream_for(model, size, seed=0):
     """Some events lack a field or their label. In a multiclass stream, classes appear as it goes."""

@@ -5,9 +5,8 @@ from stream_learner.events.labels import Targets
 from stream_learner.learners import KINDS, learner_class
 from stream_learner.learners.logistic import Logistic
 from tests.learners import conformance
-from tests.support import streams
+from tests.learners.conformance import maker
 
-SMALL = streams.FEATURES | {"cross": [["site", "query"], ["a", "site"], ["a", "b"]], "bits": 12}
 PENALISED = {"lambda": 0.001, "alpha": 0.5}
 VARIANTS = {
     "naive_bayes": [{"half_life": 500}],
@@ -21,12 +20,6 @@ CASES = [
     for task in sorted(learner_class(kind).tasks)
     for settings in [{}, *VARIANTS.get(kind, [])]
 ]
-
-
-def maker(kind, task="binary", **settings):
-    label = streams.LABEL if task in ("binary", "clustering") else {"field": "y", "task": task}
-    features = SMALL | {"cross": []} if task == "clustering" or "solver" in settings else SMALL
-    return lambda: streams.pipeline(kind, features, label, **settings)
 
 
 @pytest.mark.parametrize("check", conformance.CHECKS)
