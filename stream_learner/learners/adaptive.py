@@ -22,7 +22,8 @@ from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import blend
 from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend
 from stream_learner.learners.lanes import LANES, load, minimum, spread, sqrt, store
-from stream_learner.learners.linear_model import Lesson, LinearModel, LinearSettings
+from stream_learner.learners.lessons import Lesson
+from stream_learner.learners.linear_model import LinearModel, LinearSettings
 from stream_learner.learners.links import BINARY, MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
 from stream_learner.state import Table
 

@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from stream_learner.events.labels import Targets
-from stream_learner.features import scaling
 from stream_learner.features.bins import RowShape, number_row
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
 from stream_learner.state import State, Table
 
@@ -46,36 +46,6 @@ class LinearSettings(LearnerSettings):
         return self
 
 
-class Lesson(NamedTuple):
-    """Targets, with the target's scale from before each event. It is 0 and 1 for classes."""
-
-    values: Array
-    weights: Array
-    outputs: Array  # how many the answer has
-    means: Array
-    deviations: Array
-
-
-@kernel
-def _settle(lesson: Lesson, lowest: Array, ranges: Array, guess: Array, is_centred: bool) -> None:
-    """Pull a target that is far beyond all before it back to them, which a long tail of them survives.
-
-    Until the target has a mean, guess the one nearest to zero so far.
-    """
-    for event in range(len(lesson.values)):
-        target, deviation = lesson.values[event], lesson.deviations[event]
-        if deviation > 0:
-            guess[1], lesson.means[event] = 0.0, lesson.means[event] if is_centred else 0.0
-            if np.isfinite(target):
-                lesson.values[event] = min(
-                    max(target, lowest[event] - deviation), lowest[event] + ranges[event] + deviation
-                )
-        elif lesson.means[event] == 0:
-            lesson.means[event] = guess[0]
-            if np.isfinite(target) and (abs(target) < abs(guess[0]) or not guess[1]):
-                guess[0], guess[1] = target, 1.0
-
-
 @kernel
 def _probe(shape: RowShape, field: int, z: float, slots: Array, values: Array) -> int:
     return number_row(shape, field, z, 0, slots, values)
@@ -89,11 +59,8 @@ class LinearModel(Learner):
         self._settings, self._layout, self._link = settings, layout, LINKS[layout.task]
         self._shape = RowShape.of(layout, settings.bins, settings.intercept)
         self._classes = 0
-        self._small = {
-            "target_scale": np.zeros((1, scaling.WIDTH)),
-            "first_guess": np.zeros(2),  # and whether there is one
-            "class_counts": np.zeros(max(layout.classes, 1), np.int64),
-        }
+        self._teacher = Teacher(layout.task, settings.intercept)
+        self._small = self._teacher.state | {"class_counts": np.zeros(max(layout.classes, 1), np.int64)}
 
     @property
     def state(self) -> State:
@@ -124,23 +91,8 @@ class LinearModel(Learner):
         return self._answer(events, Targets.none(len(events.numbers.z), self._classes), horizon)
 
     def _answer(self, events: Encoded, targets: Targets, horizon: Horizon) -> Array:
-        size = len(targets.values)
-        outputs = targets.classes if self._link == MULTICLASS else np.ones(size, np.int64)
-        if self._link == REGRESSION:
-            values = targets.values.copy()
-            scaled = scaling.scale(self._small["target_scale"], values[:, None], np.isfinite(values), "range")
-            lesson = Lesson(values, targets.weights, outputs, scaled.means.ravel(), scaled.deviations.ravel())
-            _settle(
-                lesson,
-                scaled.origins.ravel(),
-                scaled.units.ravel(),
-                self._small["first_guess"],
-                self._settings.intercept,
-            )
-        else:
-            lesson = Lesson(targets.values, targets.weights, outputs, np.zeros(size), np.ones(size))
-        out = np.zeros((size, max(self._classes, 1)))
-        self._run(events, lesson, horizon, out)
+        out = np.zeros((len(targets.values), max(self._classes, 1)))
+        self._run(events, self._teacher.lesson(targets), horizon, out)
         return out
 
     def describe(self, legend: Legend) -> dict[str, Any]:
@@ -177,10 +129,7 @@ class LinearModel(Learner):
         others = self._weights(np.array(list(rows.values()), np.int64))
         intercept = self._weights(np.array([self._shape.first_own + own]))[0] + sum(middle)
         intercept += np.broadcast_to(self._base_margins(), self._shape.outputs)[output]
-        mean, deviation = 0.0, 1.0
-        if self._link == REGRESSION:
-            mean, deviation = self._small["target_scale"][0, [scaling.MEAN, scaling.DEVIATION]]
-            mean *= self._settings.intercept
+        mean, deviation = self._teacher.current_scale()
         per_unit = np.divide(slopes, legend.scale.units, out=np.zeros(len(numbers)), where=legend.scale.units > 0)
         names = [*numbers, *rows]
         return {

@@ -15,7 +15,8 @@ from stream_learner.features.bins import RowShape, place, row_buffers, sparse_ro
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.base import Horizon
-from stream_learner.learners.linear_model import Lesson, LinearModel, LinearSettings
+from stream_learner.learners.lessons import Lesson
+from stream_learner.learners.linear_model import LinearModel, LinearSettings
 from stream_learner.learners.links import MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
 from stream_learner.state import Table
 

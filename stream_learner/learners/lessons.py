@@ -1,0 +1,65 @@
+"""Targets as kernels take them. A regression target gets a running scale, which no single value can spoil."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_learner.events.labels import Targets
+from stream_learner.features import scaling
+from stream_learner.jit import Array, kernel
+
+
+class Lesson(NamedTuple):
+    """Targets, with the target's scale from before each event. It is 0 and 1 for classes."""
+
+    values: Array
+    weights: Array
+    outputs: Array  # how many the answer has
+    means: Array
+    deviations: Array
+
+
+@kernel
+def _settle(lesson: Lesson, lowest: Array, ranges: Array, guess: Array, is_centred: bool) -> None:
+    """Pull a target that is far beyond all before it back to them, which a long tail of them survives.
+
+    Until the target has a mean, guess the one nearest to zero so far.
+    """
+    for event in range(len(lesson.values)):
+        target, deviation = lesson.values[event], lesson.deviations[event]
+        if deviation > 0:
+            guess[1], lesson.means[event] = 0.0, lesson.means[event] if is_centred else 0.0
+            if np.isfinite(target):
+                lesson.values[event] = min(
+                    max(target, lowest[event] - deviation), lowest[event] + ranges[event] + deviation
+                )
+        elif lesson.means[event] == 0:
+            lesson.means[event] = guess[0]
+            if np.isfinite(target) and (abs(target) < abs(guess[0]) or not guess[1]):
+                guess[0], guess[1] = target, 1.0
+
+
+class Teacher:
+    """Turns targets into lessons. A learner keeps `state` among its own."""
+
+    def __init__(self, task: str, is_centred: bool = True) -> None:
+        self._task, self._is_centred = task, is_centred
+        self._scale, self._guess = np.zeros((1, scaling.WIDTH)), np.zeros(2)  # the guess, and whether there is one
+        self.state = {"target_scale": self._scale, "first_guess": self._guess}
+
+    def lesson(self, targets: Targets) -> Lesson:
+        size = len(targets.values)
+        outputs = targets.classes if self._task == "multiclass" else np.ones(size, np.int64)
+        if self._task != "regression":
+            return Lesson(targets.values, targets.weights, outputs, np.zeros(size), np.ones(size))
+        values = targets.values.copy()
+        scaled = scaling.scale(self._scale, values[:, None], np.isfinite(values), "range")
+        lesson = Lesson(values, targets.weights, outputs, scaled.means.ravel(), scaled.deviations.ravel())
+        _settle(lesson, scaled.origins.ravel(), scaled.units.ravel(), self._guess, self._is_centred)
+        return lesson
+
+    def current_scale(self) -> tuple[float, float]:
+        """The mean and the deviation by which a standardised answer is turned into the target's units."""
+        if self._task != "regression":
+            return 0.0, 1.0
+        return self._scale[0, scaling.MEAN] * self._is_centred, self._scale[0, scaling.DEVIATION]
