@@ -14,6 +14,8 @@ from stream_learner.features.scaling import CLIP
 from stream_learner.jit import Array, inline
 
 _MIDDLE_BIN = 7  # 2 * asinh(2 * CLIP) is 6.4
+_STEPS = 32  # for each deviation; a logarithm would cost more than the rest of a number's work
+_POSITIONS = (_MIDDLE_BIN + 2 * np.arcsinh(2 * (np.arange(2 * CLIP * _STEPS + 2) / _STEPS - CLIP))).astype(np.float32)
 _Z, _MISSING, _FIRST_BIN = range(3)
 _ROWS_A_NUMBER = _FIRST_BIN + 2 * _MIDDLE_BIN + 1
 
@@ -21,13 +23,13 @@ _ROWS_A_NUMBER = _FIRST_BIN + 2 * _MIDDLE_BIN + 1
 class RowShape(NamedTuple):
     first_own: int  # the intercept's row
     own_rows: int  # for each output
-    outputs: int  # at most: one, or one for each class of a multiclass task
+    outputs: int  # at most: one, or one for each class, or group of classes, of a multiclass task
     bins: bool
     intercept: bool
 
     @classmethod
-    def of(cls, layout: Layout, bins: bool, intercept: bool) -> Self:
-        outputs = layout.classes if layout.task == "multiclass" else 1
+    def of(cls, layout: Layout, bins: bool, intercept: bool, classes_a_row: int = 1) -> Self:
+        outputs = math.ceil(layout.classes / classes_a_row) if layout.task == "multiclass" else 1
         return cls(layout.slots + outputs - 1, 1 + _ROWS_A_NUMBER * len(layout.numbers), outputs, bins, intercept)
 
     @property
@@ -60,18 +62,19 @@ def place(shape: RowShape, slot: int, output: int) -> np.uint64:
 @inline
 def number_row(shape: RowShape, field: int, z: float, size: int, slots: Array, values: Array) -> int:
     """Append one number's features to a row of `size`, and return the new size."""
-    base = shape.first_own + 1 + field * _ROWS_A_NUMBER
+    base, at = shape.first_own + 1 + field * _ROWS_A_NUMBER, np.uint64(size)
     if np.isnan(z):
-        slots[size], values[size] = base + _MISSING, 1
+        slots[at], values[at] = base + _MISSING, 1
         return size + 1
-    slots[size], values[size] = base + _Z, z
+    slots[at], values[at] = base + _Z, z
     if not shape.bins:
         return size + 1
-    doubled = np.float32(2 * min(abs(z), CLIP))
-    position = _MIDDLE_BIN + math.copysign(2 * np.log(doubled + np.sqrt(doubled * doubled + np.float32(1))), z)
-    lower = int(position)
-    slots[size + 1], values[size + 1] = base + _FIRST_BIN + lower, 1 - (position - lower)
-    slots[size + 2], values[size + 2] = base + _FIRST_BIN + lower + 1, position - lower
+    steps = np.float32((min(max(z, -CLIP), CLIP) + CLIP) * _STEPS)
+    step, one = np.uint64(np.int32(steps)), np.uint64(1)
+    position = _POSITIONS[step] + (steps - np.floor(steps)) * (_POSITIONS[step + one] - _POSITIONS[step])
+    lower, nearness = base + _FIRST_BIN + int(position), position - np.floor(position)
+    slots[at + one], values[at + one] = lower, np.float32(1) - nearness
+    slots[at + one + one], values[at + one + one] = lower + 1, nearness
     return size + 3
 
 

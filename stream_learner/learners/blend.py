@@ -8,89 +8,68 @@ The last input is the same for every event, so it cannot turn a ranking over, an
 import numpy as np
 
 from stream_learner.jit import Array, inline
+from stream_learner.learners.lanes import LANES, Vector, load_many, store, total
 from stream_learner.learners.links import BINARY, MULTICLASS, aim, respond
 
-INPUTS = 5
+INPUTS, WIDTH = LANES + 1, 2 * LANES  # a row is padded with zeros to fill a vector
 _TARGET, WEIGHTS, _PRIOR, _NOISE = range(INPUTS, INPUTS + 4)  # the rows of a blend's array, after those of H
 _RIDGE = 3.0
-_NEGLIGIBLE_CHANCE = 1e-4
 _NOISE_MEMORY, _LEAST_NOISE = 0.999, 1e-6
 
 
 def new_blend(prior: list[float]) -> Array:
-    blend = np.zeros((INPUTS + 4, INPUTS))
-    blend[WEIGHTS] = blend[_PRIOR] = prior
+    blend = np.zeros((INPUTS + 4, WIDTH))
+    blend[[WEIGHTS, _PRIOR], :INPUTS] = prior
     blend[_NOISE, 0] = 1
     return blend
 
 
 @inline
-def _blended(blend: Array, margins: Array) -> float:
-    total = 0.0
-    for index in range(INPUTS):
-        total += blend[WEIGHTS, index] * margins[index]
-    return total
+def _row(array: Array, index: int) -> Vector:
+    return load_many(array, index, (0, 0))
 
 
 @inline
 def answer(blend: Array, link: int, margins: Array, outputs: int, responses: Array) -> None:
-    """`margins` is [outputs, INPUTS]."""
-    for output in range(outputs):
-        responses[output] = _blended(blend, margins[output])
+    """`margins` is [outputs, WIDTH]."""
+    weights = _row(blend, WEIGHTS)
+    for output in range(np.uint64(outputs)):
+        responses[output] = total(weights * _row(margins, output))
     respond(link, responses, outputs)
 
 
 @inline
-def _add(blend: Array, margins: Array, curvature: float, error: float, keep: float) -> None:
-    pull = curvature * _blended(blend, margins) - error
-    for row in range(INPUTS):
-        blend[_TARGET, row] = keep * blend[_TARGET, row] + pull * margins[row]
-        for column in range(INPUTS):
-            blend[row, column] = keep * blend[row, column] + curvature * margins[row] * margins[column]
-
-
-@inline
-def _centre(margins: Array, outputs: int, chances: Array) -> None:
-    """The softmax's Hessian is the covariance of the margins under its own probabilities."""
-    for index in range(INPUTS):
-        mean = 0.0
-        for output in range(outputs):
-            mean += chances[output] * margins[output, index]
-        for output in range(outputs):
-            margins[output, index] -= mean
-
-
-@inline
-def fit(
-    blend: Array,
-    link: int,
-    margins: Array,
-    outputs: int,
-    responses: Array,
-    target: float,
-    weight: float,
-    keep: float,
-    floor: float,
+def add(
+    blend: Array, link: int, margins: Array, outputs: int, responses: Array, target: float, weight: float, keep: float
 ) -> None:
-    """Learn one event, whose `responses` came from `answer`. Overwrites `margins`."""
-    if link == MULTICLASS:
-        _centre(margins, outputs, responses)
-    for output in range(outputs):
-        response = responses[output]
-        error = response - aim(link, target, output)
+    """Add one event, whose `responses` came from `answer`."""
+    weights, centre = _row(blend, WEIGHTS), _row(blend, WEIGHTS) * 0
+    # The softmax's Hessian is the covariance of the margins under its own probabilities.
+    for output in range(np.uint64(outputs if link == MULTICLASS else 0)):
+        centre = centre + _row(margins, output) * responses[output]
+    for output in range(np.uint64(outputs)):
+        inputs, response = _row(margins, output) - centre, responses[output]
+        error, curvature = response - aim(link, target, output), response
         if link == BINARY:
             curvature = response * (1 - response)
-        elif link == MULTICLASS:
-            curvature = response
-            if abs(error) < _NEGLIGIBLE_CHANCE and output != target:
-                continue
-        else:  # a Gaussian, whose variance is that of the recent errors
+        elif link != MULTICLASS:  # a Gaussian, whose variance is that of the recent errors
             noise = max(blend[_NOISE, 0], _LEAST_NOISE)
             noise = blend[_NOISE, 0] = _NOISE_MEMORY * noise + (1 - _NOISE_MEMORY) * error * error
             curvature, error = 1 / noise, error / noise
-        _add(blend, margins[output], weight * curvature, weight * error, keep)
+        pull, curved = weight * (curvature * total(weights * inputs) - error), inputs * (weight * curvature)
+        store(blend, _TARGET, keep * _row(blend, _TARGET) + pull * inputs)
+        for row in range(INPUTS):
+            store(blend, row, keep * _row(blend, row) + curved * inputs[row])
         keep = 1.0
+
+
+@inline
+def sweep(blend: Array, floor: float) -> None:
+    slopes = _row(blend, _TARGET) + _RIDGE * (_row(blend, _PRIOR) - _row(blend, WEIGHTS))
     for row in range(INPUTS):
-        slope = blend[_TARGET, row] + _RIDGE * (blend[_PRIOR, row] - blend[WEIGHTS, row]) - _blended(blend, blend[row])
-        moved = blend[WEIGHTS, row] + slope * (1 / (blend[row, row] + _RIDGE))
-        blend[WEIGHTS, row] = moved if row == INPUTS - 1 else max(moved, floor)
+        slopes = slopes - _row(blend, row) * blend[WEIGHTS, row]
+    for row in range(INPUTS):
+        step = slopes[row] * (1 / (blend[row, row] + _RIDGE))
+        step = step if row == INPUTS - 1 else max(step, floor - blend[WEIGHTS, row])
+        blend[WEIGHTS, row] += step
+        slopes = slopes - _row(blend, row) * step

@@ -47,17 +47,20 @@ class LinearSettings(LearnerSettings):
 
 
 @kernel
-def _probe(shape: RowShape, field: int, z: float, slots: Array, values: Array) -> int:
-    return number_row(shape, field, z, 0, slots, values)
+def _number_rows(shape: RowShape, z: Array, slots: Array, values: Array) -> None:
+    for event in range(z.shape[0]):
+        for field in range(z.shape[1]):
+            number_row(shape, field, z[event, field], 0, slots[event, field], values[event, field])
 
 
 class LinearModel(Learner):
     Settings = LinearSettings
     _state: Any  # each solver's named tuple of arrays, with a `table`
+    _classes_a_row = 1
 
     def __init__(self, settings: LinearSettings, layout: Layout) -> None:
         self._settings, self._layout, self._link = settings, layout, LINKS[layout.task]
-        self._shape = RowShape.of(layout, settings.bins, settings.intercept)
+        self._shape = RowShape.of(layout, settings.bins, settings.intercept, self._classes_a_row)
         self._classes = 0
         self._teacher = Teacher(layout.task, settings.intercept)
         self._small = self._teacher.state | {"class_counts": np.zeros(max(layout.classes, 1), np.int64)}
@@ -74,8 +77,8 @@ class LinearModel(Learner):
     def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None: ...
 
     @abstractmethod
-    def _weights(self, rows: Array) -> Array:
-        """Of the table's rows, as `predict` uses them."""
+    def _weights(self, slots: Array, output: int, horizon: Horizon) -> Array:
+        """Of these slots of a sparse row, as `predict` uses them."""
 
     def _base_margins(self) -> Array | float:
         """What is added to each output's intercept."""
@@ -111,24 +114,19 @@ class LinearModel(Learner):
         for name, slot in named.items():
             sharing[slot].append(name)
         used = np.flatnonzero(self._table.stamps[: self._shape.first_own])
-        spans = np.add.outer(list(sharing), np.arange(len(found))).ravel()
+        spans = np.add.outer(list(sharing), np.arange(len(found)) // self._classes_a_row).ravel()
         report["collisions"] = [names for names in sharing.values() if len(names) > 1]
         return report | {"unnamed_slots": int(np.count_nonzero(~np.isin(used, spans)))}
 
     def _coefficients(self, legend: Legend, named: dict[str, int], output: int) -> dict[str, Any]:
         """With bins, a number's coefficient is the slope from one unit below its origin to one above."""
-        own, numbers = output * self._shape.own_rows, self._layout.numbers
-        below, middle, above = (
-            [self._effect(field, z, own) for field in range(len(numbers))] for z in (-1.0, 0.0, 1.0)
-        )
-        slopes = np.subtract(above, below) / 2
-        absent = {f"{name} is missing": self._shape.missing_row(field) + own for field, name in enumerate(numbers)}
-        rows = {name: slot + output for name, slot in named.items()} | {
-            n: row for n, row in absent.items() if self._table.stamps[row]
-        }
-        others = self._weights(np.array(list(rows.values()), np.int64))
-        intercept = self._weights(np.array([self._shape.first_own + own]))[0] + sum(middle)
-        intercept += np.broadcast_to(self._base_margins(), self._shape.outputs)[output]
+        numbers = self._layout.numbers
+        below, middle, above = self._effects(np.outer([-1.0, 0.0, 1.0], np.ones(len(numbers))), output, "far")
+        slopes = (above - below) / 2
+        absent = {f"{name} is missing": self._shape.missing_row(field) for field, name in enumerate(numbers)}
+        rows = named | {name: row for name, row in absent.items() if self._table.stamps[row]}
+        *others, intercept = self._weights(np.array([*rows.values(), self._shape.first_own], np.uint32), output, "far")
+        intercept += middle.sum() + np.broadcast_to(self._base_margins(), len(self._small["class_counts"]))[output]
         mean, deviation = self._teacher.current_scale()
         per_unit = np.divide(slopes, legend.scale.units, out=np.zeros(len(numbers)), where=legend.scale.units > 0)
         names = [*numbers, *rows]
@@ -138,19 +136,40 @@ class LinearModel(Learner):
             "scaled_coefficients": dict(zip(names, np.r_[slopes, others].tolist(), strict=True)),
         }
 
-    def _effect(self, field: int, z: float, offset: int) -> float:
-        slots, values = np.zeros(3, np.uint32), np.zeros(3, np.float32)
-        size = _probe(self._shape, field, z, slots, values)
-        return float(self._weights(slots[:size].astype(np.int64) + offset) @ values[:size])
+    def _effects(self, z: Array, output: int, horizon: Horizon) -> Array:
+        """What each of [events, number fields] adds to a margin."""
+        slots, values = np.zeros((*z.shape, 3), np.uint32), np.zeros((*z.shape, 3), np.float32)
+        _number_rows(self._shape, z, slots, values)
+        return (self._weights(slots.ravel(), output, horizon).reshape(slots.shape) * values).sum(axis=2)
+
+    def contributions(self, events: Encoded, horizon: Horizon, choices: Array) -> Array:
+        """A number counts against its origin, which is its mean by default; a class against the mean of all classes."""
+        z, hashed, outputs = events.numbers.z, events.hashed, self._classes if self._link == MULTICLASS else 1
+        runs = np.repeat(np.arange(len(hashed.starts) - 1), np.diff(hashed.starts))
+        found = np.zeros((len(z), z.shape[1] + len(hashed.kinds)))
+        for output in range(outputs):
+            numbers = self._effects(z, output, horizon) - self._effects(np.zeros((1, z.shape[1])), output, horizon)
+            tokens = np.bincount(
+                runs, self._weights(hashed.slots, output, horizon) * hashed.values, len(hashed.starts) - 1
+            )
+            if self._link == REGRESSION:
+                factors = np.full(len(z), self._teacher.current_scale()[1])
+            else:
+                factors = (choices == output) - 1 / outputs if self._link == MULTICLASS else 2.0 * choices - 1
+            found += factors[:, None] * np.hstack([numbers, tokens.reshape(len(z), len(hashed.kinds))])
+        return found
 
     def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
         alike = [(model._settings.solver, model._settings.bins, model._shape.first_own) for model in (self, old)]
         if alike[0] != alike[1]:
             return False
         self._table.copy_rows(self._shape.rows_of(numbers[0]), old._table, old._shape.rows_of(numbers[1]))
+        done = self._inherit_numbers(old, numbers)
         for name, array in self.state.items():
-            if name == "far_scaling":
-                array[np.r_[numbers[0], -1]] = old.state[name][np.r_[numbers[1], -1]]  # type: ignore[index]
-            elif not isinstance(array, Table):
+            if not isinstance(array, Table) and name not in done:
                 array[...] = old.state[name]
         return True
+
+    def _inherit_numbers(self, old: Any, numbers: Pairs) -> set[str]:
+        """Take over the arrays that have an entry for each number field, and return their names."""
+        return set()

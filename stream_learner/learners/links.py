@@ -8,7 +8,7 @@ from stream_learner.jit import Array, inline
 
 BINARY, MULTICLASS, REGRESSION = range(3)
 LINKS = {"binary": BINARY, "multiclass": MULTICLASS, "regression": REGRESSION}
-_LARGEST_MARGIN = 30.0
+LARGEST_MARGIN = 30.0
 _FARTHEST = 1e4  # deviations; a target that is not centred, or scaled as it was long ago, can lie far out
 
 
@@ -16,13 +16,13 @@ _FARTHEST = 1e4  # deviations; a target that is not centred, or scaled as it was
 def respond(link: int, margins: Array, outputs: int) -> None:
     """In place: the sigmoid, the softmax, or nothing."""
     if link == BINARY:
-        margins[0] = 1 / (1 + math.exp(-min(max(margins[0], -_LARGEST_MARGIN), _LARGEST_MARGIN)))
+        margins[0] = 1 / (1 + math.exp(-min(max(margins[0], -LARGEST_MARGIN), LARGEST_MARGIN)))
     elif link == MULTICLASS:
         highest, total = -np.inf, 0.0
         for output in range(outputs):
             highest = max(highest, margins[output])
         for output in range(outputs):
-            margins[output] = np.exp(np.float32(max(margins[output] - highest, -_LARGEST_MARGIN)))
+            margins[output] = np.exp(np.float32(max(margins[output] - highest, -LARGEST_MARGIN)))
             total += margins[output]
         for output in range(outputs):
             margins[output] /= total

@@ -114,9 +114,9 @@ def _run(
 
 
 @kernel
-def _current_weights(state: _State, shape: RowShape, rows: Array, out: Array) -> None:
-    for index in range(len(rows)):
-        out[index] = _penalised(state, shape, np.uint64(rows[index]))[1]
+def _current_weights(state: _State, shape: RowShape, slots: Array, output: int, out: Array) -> None:
+    for index in range(len(slots)):
+        out[index] = _penalised(state, shape, place(shape, slots[index], output))[1]
 
 
 class Sgd(LinearModel):
@@ -137,7 +137,7 @@ class Sgd(LinearModel):
     def cool(self, share: float) -> None:
         self._options = self._options._replace(rate=share * self._settings.rate)
 
-    def _weights(self, rows: Array) -> Array:
-        weights = np.empty(len(rows))
-        _current_weights(self._state, self._shape, rows, weights)
+    def _weights(self, slots: Array, output: int, horizon: Horizon) -> Array:
+        weights = np.empty(len(slots))
+        _current_weights(self._state, self._shape, slots, output, weights)
         return weights
