@@ -13,6 +13,7 @@ from stream_learner.features.encoder import Encoded, Layout, Slots, event_span
 from stream_learner.features.scaling import CLIP
 from stream_learner.jit import Array, inline
 
+UNSET_FLAG = np.inf  # in the place of a scaled number: it gives no feature
 _MIDDLE_BIN = 7  # 2 * asinh(2 * CLIP) is 6.4
 _STEPS = 32  # for each deviation; a logarithm would cost more than the rest of a number's work
 _POSITIONS = (_MIDDLE_BIN + 2 * np.arcsinh(2 * (np.arange(2 * CLIP * _STEPS + 2) / _STEPS - CLIP))).astype(np.float32)
@@ -66,6 +67,8 @@ def number_row(shape: RowShape, field: int, z: float, size: int, slots: Array, v
     if np.isnan(z):
         slots[at], values[at] = base + _MISSING, 1
         return size + 1
+    if z == UNSET_FLAG:
+        return size
     slots[at], values[at] = base + _Z, z
     if not shape.bins:
         return size + 1

@@ -45,7 +45,8 @@ def _repeated(context: Any, builder: Any, value: Any, kind: Any, to: VectorType)
     return _picked(builder, first, [0] * to.width)
 
 
-def _address(context: Any, builder: Any, signature: Any, row: Any, index: Any, kind: VectorType) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: VectorType) -> Any:
+    row, index = arguments[:2]
     data = context.make_array(signature.args[0])(context, builder, row).data
     return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(kind.width))]), kind.compiled.as_pointer())
 
@@ -56,7 +57,7 @@ def load_many(_: Any, row: Any, index: Any, count: Any) -> Any:
     kind = VectorType(row.dtype, LANES * len(count))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, *arguments[:2], kind), align=4, typ=kind.compiled)
+        return builder.load(_address(context, builder, signature, arguments, kind), align=4, typ=kind.compiled)
 
     return (kind(row, types.intp, count), generate) if row.layout == "C" else None
 
@@ -69,7 +70,7 @@ def load(row: Array, index: int) -> Vector:
 @_intrinsic
 def store(_: Any, row: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, *arguments[:2], vector), align=4)
+        builder.store(arguments[2], _address(context, builder, signature, arguments, vector), align=4)
 
     return (types.void(row, types.intp, vector), generate) if (row.layout, row.dtype) == ("C", vector.item) else None
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.bins import RowShape, number_row
+from stream_learner.features.bins import UNSET_FLAG, RowShape, number_row
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
@@ -84,6 +84,10 @@ class LinearModel(Learner):
         """What is added to each output's intercept."""
         return 0.0
 
+    def _flags(self) -> Array:
+        """Which number fields give no feature when they are 0."""
+        return np.zeros(len(self._layout.numbers), np.bool_)
+
     def reserve_classes(self, count: int) -> None:
         self._classes = count
 
@@ -119,19 +123,23 @@ class LinearModel(Learner):
         return report | {"unnamed_slots": int(np.count_nonzero(~np.isin(used, spans)))}
 
     def _coefficients(self, legend: Legend, named: dict[str, int], output: int) -> dict[str, Any]:
-        """With bins, a number's coefficient is the slope from one unit below its origin to one above."""
-        numbers = self._layout.numbers
-        below, middle, above = self._effects(np.outer([-1.0, 0.0, 1.0], np.ones(len(numbers))), output, "far")
-        slopes = (above - below) / 2
+        """With bins, a number's coefficient is the slope from one unit below its origin to one above.
+
+        For a flag, it is the step from 0 to 1.
+        """
+        numbers, flags, units, origins = self._layout.numbers, self._flags(), legend.scale.units, legend.scale.origins
+        probes = np.vstack([np.outer([-1.0, 0.0, 1.0], np.ones(len(numbers))), legend.scale.z])
+        below, middle, above, at_one = self._effects(probes, output, "far")
+        slopes, middle = np.where(flags, at_one * units, (above - below) / 2), np.where(flags, at_one * origins, middle)
         absent = {f"{name} is missing": self._shape.missing_row(field) for field, name in enumerate(numbers)}
         rows = named | {name: row for name, row in absent.items() if self._table.stamps[row]}
         *others, intercept = self._weights(np.array([*rows.values(), self._shape.first_own], np.uint32), output, "far")
         intercept += middle.sum() + np.broadcast_to(self._base_margins(), len(self._small["class_counts"]))[output]
         mean, deviation = self._teacher.current_scale()
-        per_unit = np.divide(slopes, legend.scale.units, out=np.zeros(len(numbers)), where=legend.scale.units > 0)
+        per_unit = np.divide(slopes, units, out=np.zeros(len(numbers)), where=units > 0)
         names = [*numbers, *rows]
         return {
-            "intercept": float(mean + deviation * (intercept - per_unit @ legend.scale.origins)),
+            "intercept": float(mean + deviation * (intercept - per_unit @ origins)),
             "coefficients": dict(zip(names, (deviation * np.r_[per_unit, others]).tolist(), strict=True)),
             "scaled_coefficients": dict(zip(names, np.r_[slopes, others].tolist(), strict=True)),
         }
@@ -143,12 +151,14 @@ class LinearModel(Learner):
         return (self._weights(slots.ravel(), output, horizon).reshape(slots.shape) * values).sum(axis=2)
 
     def contributions(self, events: Encoded, horizon: Horizon, choices: Array) -> Array:
-        """A number counts against its origin, which is its mean by default; a class against the mean of all classes."""
-        z, hashed, outputs = events.numbers.z, events.hashed, self._classes if self._link == MULTICLASS else 1
+        """A number counts against its origin, by default its mean; a class against the mean of all classes."""
+        flags, hashed, outputs = self._flags(), events.hashed, self._classes if self._link == MULTICLASS else 1
+        z = np.where(flags & (events.numbers.raw == 0), UNSET_FLAG, events.numbers.z)
+        origin = np.where(flags, UNSET_FLAG, 0.0)[None]
         runs = np.repeat(np.arange(len(hashed.starts) - 1), np.diff(hashed.starts))
         found = np.zeros((len(z), z.shape[1] + len(hashed.kinds)))
         for output in range(outputs):
-            numbers = self._effects(z, output, horizon) - self._effects(np.zeros((1, z.shape[1])), output, horizon)
+            numbers = self._effects(z, output, horizon) - self._effects(origin, output, horizon)
             tokens = np.bincount(
                 runs, self._weights(hashed.slots, output, horizon) * hashed.values, len(hashed.starts) - 1
             )

@@ -8,7 +8,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from stream_learner import Pipeline
+from stream_learner.events.decoder import Decoder
 from stream_learner.staleness import learn_stale
+from tests.learners import conformance
 from tests.support import streams
 from tests.support.streams import auc
 
@@ -39,6 +41,40 @@ def test_bins_learn_a_bend_that_a_line_cannot():
     }
     assert quality[True] > 0.98
     assert quality[False] < 0.6
+
+
+def flagged_stream(size):
+    random = np.random.default_rng(0)
+    flags, numbers = random.random(size) < 0.1, random.normal(size=size)
+    return pd.DataFrame(
+        {"flag": flags * 1.0, "a": numbers, "y": 50 + 20 * flags + 3 * numbers + random.normal(size=size)}
+    )
+
+
+def test_a_flag_reads_as_its_step_and_survives_other_values():
+    model = streams.pipeline("linear", {"number": ["flag", "a"]}, {"field": "y", "task": "regression"})
+    model.learn(flagged_stream(10_000))
+    model.learn([{"flag": 2, "a": 0, "y": 70}] * 3)
+    described = model.describe()["models"]["main"]
+    assert described["coefficients"] == pytest.approx({"flag": 20, "a": 3}, rel=0.05)
+    assert described["intercept"] == pytest.approx(50, rel=0.01)
+    assert model.predict([{"flag": 0, "a": 0}, {"flag": 1, "a": 0}]).score == pytest.approx([50, 70], rel=0.02)
+
+
+@pytest.mark.parametrize("settings", [{}, {"rate": 0.1}])
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_contributions_add_up_to_the_difference_between_two_answers(task, settings):
+    model = conformance.maker("linear" if task == "regression" else "logistic", task, **settings)()
+    model.learn(conformance.stream_for(model, 2000))
+    probes = conformance.stream_for(model, 20, seed=1)
+    ((batch, _),) = Decoder(model.config).decode(probes)
+    encoded = model.encoders["labelled"].encode(batch, np.zeros(20, np.bool_))
+    sums = model.learners["main"].contributions(encoded, "near", np.ones(20, np.int64)).sum(axis=1)
+    rows = model.predict(probes, "near").outputs["main"].rows
+    margins = rows[:, 0] if task == "regression" else np.log(rows[:, 1] / rows[:, 0])
+    if task == "multiclass":
+        margins = np.log(rows[:, 1]) - np.log(rows).mean(axis=1)
+    assert np.median(np.abs((sums - margins) - np.median(sums - margins))) < 1e-3 * margins.std()
 
 
 @pytest.mark.parametrize(("cross", "polynomial"), [([["u", "v"]], 1), ([["a", "v"]], 1), ([], 2)])
