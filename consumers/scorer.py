@@ -126,8 +126,8 @@ class Scorer(Role):
                 source = letters.only([0]).sources()[0]
                 self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
             records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
-        version, times = follower.version, self._event_times(records)
-        values = list(map(_encode, predictions.records(version, records.sources(), ahead < 0, times)))
+        predictions.version, times = follower.version, self._event_times(records)
+        values = list(map(_encode, predictions.records(records.sources(), ahead < 0, times)))
         producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
         return predictions
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_learner import limits
 from stream_learner.config import ConfigSource, ModelConfig, load_config
-from stream_learner.errors import ConfigError, DataError
+from stream_learner.errors import ConfigError, DataError, suggestion
 from stream_learner.events.batch import EventBatch, Receipt
 from stream_learner.events.decoder import Decoder, count_events
 from stream_learner.events.ids import id_keys
@@ -20,7 +20,8 @@ from stream_learner.features.names import Names
 from stream_learner.jit import Array
 from stream_learner.learners import Horizon, Learner, learner_class
 from stream_learner.learners.base import NEAR_EVENTS, Legend
-from stream_learner.predictions import Piece, Predictions
+from stream_learner.predictions import Output, Piece, Predictions
+from stream_learner.reasons import Reasons
 from stream_learner.state import Table
 
 __all__ = ["Pipeline", "Predictions"]
@@ -97,18 +98,24 @@ class Pipeline:
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
         return self._predictions(pieces)
 
-    def predict(self, events: Any, horizon: Horizon = "far", labels: Sequence[Any] | None = None) -> Predictions:
-        """Predict without learning. With `horizon="next"`, an event gets what `learn` would return for it now."""
+    def predict(
+        self, events: Any, horizon: Horizon = "far", labels: Sequence[Any] | None = None, reasons: int = 0
+    ) -> Predictions:
+        """Predict without learning. With `horizon="next"`, an event gets what `learn` would return for it now.
+
+        With `reasons`, a linear or naive Bayes model also gives that many of the fields that weighed most.
+        """
         if horizon not in get_args(Horizon):
             raise ConfigError(f"horizon must be next, near or far, not {horizon!r}")
         pieces = []
         for batch, receipt in self._batches(events, labels):
             targets = self.labels.read(batch.labels, add_classes=False)
             is_learned = np.zeros(len(batch.labels), np.bool_)
-            encoded = self._encode(batch, dict.fromkeys(self.encoders, is_learned))
+            encoded = list(self._encode(batch, dict.fromkeys(self.encoders, is_learned)))
             outputs = {name: learner.predict(events, horizon) for name, learner, events in encoded}
             self._lean_on_prior(outputs, is_learned)
-            pieces.append(Piece(receipt, batch.labels, targets, outputs))
+            found = self._reasons(encoded, outputs, horizon, reasons) if reasons > 0 else None
+            pieces.append(Piece(receipt, batch.labels, targets, outputs, found))
         return self._predictions(pieces)
 
     def judge(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
@@ -124,11 +131,25 @@ class Pipeline:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
         self.config, self._decoder = config, Decoder(config)
 
+    @property
+    def answering(self) -> str:
+        """The model whose answer is the prediction: the first, until another is promoted."""
+        return next(iter(self._tasks))
+
+    def promote(self, model: str) -> None:
+        if model not in self._tasks:
+            raise ConfigError(f"there is no model {model!r}{suggestion(model, self._tasks)}")
+        if (task := self._tasks[model]) != (present := self._tasks[self.answering]):
+            raise ConfigError(f"{model!r} does {task}, so it cannot answer in a {present} pipeline")
+        self._tasks = {name: self._tasks[name] for name in (model, *self.config.models)}
+
     def learn_one(self, event: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
         return self.learn([event]).to_dicts()[0]
 
-    def predict_one(self, event: Mapping[str, Any] | bytes | str, horizon: Horizon = "far") -> dict[str, Any]:
-        return self.predict([event], horizon).to_dicts()[0]
+    def predict_one(
+        self, event: Mapping[str, Any] | bytes | str, horizon: Horizon = "far", reasons: int = 0
+    ) -> dict[str, Any]:
+        return self.predict([event], horizon, reasons=reasons).to_dicts()[0]
 
     def horizon_for(self, events_behind: int) -> Horizon:
         """The horizon that suits a model which has missed this many events.
@@ -215,6 +236,16 @@ class Pipeline:
         for name, rows in outputs.items():
             if self._tasks[name] == "binary":
                 rows[:] = trust * rows + (1 - trust) * [1 - prior, prior]
+
+    def _reasons(
+        self, encoded: list[tuple[str, Learner, Encoded]], outputs: dict[str, Array], horizon: Horizon, count: int
+    ) -> dict[str, Reasons]:
+        found = {}
+        for name, learner, events in encoded:
+            classes = Output(self._tasks[name], outputs[name]).scored_classes
+            if (contributions := learner.contributions(events, horizon, classes)) is not None:
+                found[name] = Reasons.largest(contributions, self.layout, count)
+        return found
 
     def _predictions(self, pieces: list[Piece]) -> Predictions:
         return Predictions(pieces, self._tasks, self.labels.classes.copy(), self.config.threshold)

@@ -15,6 +15,7 @@ from stream_learner.events.cells import unpack
 from stream_learner.events.labels import BAD, Targets
 from stream_learner.events.values import as_text
 from stream_learner.jit import Array
+from stream_learner.reasons import Reasons
 
 
 class Answer(msgspec.Struct, gc=False):
@@ -23,6 +24,7 @@ class Answer(msgspec.Struct, gc=False):
     prediction: ClassName | None
     score: float | UnsetType | None = UNSET
     scores: dict[str, float] | UnsetType = UNSET
+    reasons: dict[str, float] | UnsetType = UNSET
 
 
 class Record(msgspec.Struct, gc=False):
@@ -32,9 +34,11 @@ class Record(msgspec.Struct, gc=False):
     prediction: ClassName | None = None
     score: float | UnsetType | None = UNSET
     scores: dict[str, float] | UnsetType = UNSET
+    reasons: dict[str, float] | UnsetType = UNSET
     label: Any = UNSET
     model: str = ""
     version: int = 0
+    horizon: str | UnsetType = UNSET
     source: str | UnsetType = UNSET
     time: int | UnsetType = UNSET
     seen: bool | UnsetType = UNSET
@@ -49,6 +53,7 @@ class Piece:
     labels: list[Any]
     targets: Targets
     outputs: dict[str, Array]
+    reasons: dict[str, Reasons] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,11 @@ class Output:
     def scores(self) -> Array:
         return self.rows.max(axis=1) if self.task == "multiclass" else self.rows[:, -1]
 
+    @property
+    def scored_classes(self) -> Array:
+        """The class whose probability is the score; 0 where the task has no classes."""
+        return self.choices if self.task == "multiclass" else np.full(len(self.rows), self.task == "binary", np.int64)
+
 
 def _joined(arrays: list[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else np.concatenate([np.zeros(0, np.int64), *arrays])
@@ -88,6 +98,9 @@ def _stacked(blocks: list[Array]) -> Array:
 
 class Predictions:
     """One result for each input event, in order."""
+
+    version = 0  # of the checkpoint that made them; a follower sets it
+    horizon: str | UnsetType = UNSET  # likewise
 
     def __init__(self, pieces: list[Piece], tasks: dict[str, str], classes: list[ClassName], threshold: float) -> None:
         self._threshold = threshold
@@ -173,23 +186,26 @@ class Predictions:
         return msgspec.json.Encoder().encode_lines(self._with_errors())
 
     def records(
-        self, version: int = 0, sources: list[str] | None = None, seen: Array | None = None, times: Array | None = None
+        self, sources: list[str] | None = None, seen: Array | None = None, times: Array | None = None
     ) -> list[Record]:
-        """A record for each accepted event. The arguments after `version` have an entry for each of those."""
+        """A record for each accepted event. The arguments have an entry for each of those."""
         (model, first), *others = self.outputs.items()
         ids = [value for piece in self._pieces for value in unpack(piece.receipt.packed_ids)]
         other_answers: Any = repeat(UNSET)
         if others:
-            answers = zip(*(map(Answer, *self._answers(output)) for _, output in others), strict=True)
+            columns = (map(Answer, *self._answers(output), self._reasons(name)) for name, output in others)
+            answers = zip(*columns, strict=True)
             other_answers = map(dict, map(zip, repeat([name for name, _ in others]), answers))
         return list(
             map(
                 Record,
                 [UNSET if value is None else value for value in ids],
                 *self._answers(first),
+                self._reasons(model),
                 self._labels(),
                 repeat(model),
-                repeat(version),
+                repeat(self.version),
+                repeat(self.horizon),
                 repeat(UNSET) if sources is None else sources,
                 repeat(UNSET) if times is None else [int(time) if time == time else UNSET for time in times.tolist()],
                 repeat(UNSET) if seen is None else [flag or UNSET for flag in seen.tolist()],
@@ -227,6 +243,10 @@ class Predictions:
                 for row, count in zip(output.rows.tolist(), known, strict=True)
             ],
         )
+
+    def _reasons(self, model: str) -> Any:
+        found = [piece.reasons[model] for piece in self._pieces if piece.reasons and model in piece.reasons]
+        return [by_field for reasons in found for by_field in reasons.to_dicts()] or repeat(UNSET)
 
     def _labels(self) -> list[Any]:
         """Each label spelled as its class; a bad one as it came."""

@@ -43,6 +43,7 @@ class Header(msgspec.Struct, frozen=True):
     hash_seed: int
     config: dict[str, Any]
     classes: list[ClassName]
+    answering: str
     is_delta: bool
     version: int
     position: Position
@@ -63,6 +64,7 @@ class Checkpoint:
             raise CheckpointError("this is a delta, not a whole model")
         try:
             pipeline = Pipeline(validate(ModelConfig, self.header.config, "its configuration"))
+            pipeline.promote(self.header.answering)
         except ConfigError as error:
             raise CheckpointError(str(error)) from None
         self.apply(pipeline)
@@ -138,6 +140,7 @@ def encode(
         hash_seed=hashing.SEED,
         config=pipeline.config.model_part() if since is None else {},
         classes=pipeline.labels.classes,
+        answering=pipeline.answering,
         is_delta=since is not None,
         version=version,
         position=position or Position(),

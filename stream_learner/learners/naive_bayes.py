@@ -65,40 +65,38 @@ def _fading(table: Table, slot: int, keep: float) -> float:
 
 
 @inline
-def _weigh_tokens(
-    state: _State, hashed: Slots, event: int, classes: int, smoothing: float, keep: float, evidence: Array
+def _weigh_run(
+    state: _State, hashed: Slots, event: int, run: int, classes: int, smoothing: float, keep: float, evidence: Array
 ) -> None:
-    for run in range(len(hashed.kinds)):
-        at = event * len(hashed.kinds) + run
-        unseen = smoothing * max(state.runs[run, _DISTINCT], 1.0)
-        for token in range(hashed.starts[at], hashed.starts[at + 1]):
-            slot, count = hashed.slots[token], hashed.counts[token]
-            if hashed.kinds[run] == PRODUCT or count <= 0 or state.table.stamps[slot] == 0:
-                continue
-            fading = _fading(state.table, slot, keep)
-            for index in range(classes):
-                chance = (fading * state.table.rows[slot, index] + smoothing) / (state.totals[run, index] + unseen)
-                if count == 1:
-                    _multiply(evidence, index, chance)
-                else:
-                    evidence[_LOG, index] += count * math.log(chance)
+    at = event * len(hashed.kinds) + run
+    unseen = smoothing * max(state.runs[run, _DISTINCT], 1.0)
+    for token in range(hashed.starts[at], hashed.starts[at + 1]):
+        slot, count = hashed.slots[token], hashed.counts[token]
+        if hashed.kinds[run] == PRODUCT or count <= 0 or state.table.stamps[slot] == 0:
+            continue
+        fading = _fading(state.table, slot, keep)
+        for index in range(classes):
+            chance = (fading * state.table.rows[slot, index] + smoothing) / (state.totals[run, index] + unseen)
+            if count == 1:
+                _multiply(evidence, index, chance)
+            else:
+                evidence[_LOG, index] += count * math.log(chance)
 
 
 @inline
-def _weigh_numbers(state: _State, numbers: Scaled, event: int, classes: int, evidence: Array) -> None:
-    for field in range(len(state.moments)):
-        mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
-        if np.isnan(numbers.raw[event, field]) or not deviation > 0:
-            continue
-        value, moments = clamp(numbers.raw[event, field], mean, deviation, REACH), state.moments[field]
-        for index in range(classes):
-            weight = moments[_WEIGHT, index]
-            centre = moments[_MEAN, index] if weight > 0 else mean
-            # In units of the field's deviation. A class with one value has no spread of its own yet.
-            variance = moments[_SQUARES, index] / (weight * deviation * deviation) if weight > 1 else 1.0
-            precision = 1 / min(max(variance, _VARIANCE_FLOOR), 1e100)
-            evidence[_LOG, index] -= 0.5 * precision * min(((value - centre) / deviation) ** 2, 1e100)
-            _multiply(evidence, index, math.sqrt(precision))
+def _weigh_number(state: _State, numbers: Scaled, event: int, field: int, classes: int, evidence: Array) -> None:
+    mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
+    if np.isnan(numbers.raw[event, field]) or not deviation > 0:
+        return
+    value, moments = clamp(numbers.raw[event, field], mean, deviation, REACH), state.moments[field]
+    for index in range(classes):
+        weight = moments[_WEIGHT, index]
+        centre = moments[_MEAN, index] if weight > 0 else mean
+        # In units of the field's deviation. A class with one value has no spread of its own yet.
+        variance = moments[_SQUARES, index] / (weight * deviation * deviation) if weight > 1 else 1.0
+        precision = 1 / min(max(variance, _VARIANCE_FLOOR), 1e100)
+        evidence[_LOG, index] -= 0.5 * precision * min(((value - centre) / deviation) ** 2, 1e100)
+        _multiply(evidence, index, math.sqrt(precision))
 
 
 @inline
@@ -208,8 +206,10 @@ def _run(
         for index in range(classes):
             # A class that has no events yet counts as half of one.
             evidence[_LOG, index], evidence[_FACTOR, index] = 0.0, max(state.class_weights[index], 0.5)
-        _weigh_tokens(state, events.hashed, event, classes, smoothing, keep, evidence)
-        _weigh_numbers(state, events.numbers, event, classes, evidence)
+        for run in range(len(state.runs)):
+            _weigh_run(state, events.hashed, event, run, classes, smoothing, keep, evidence)
+        for field in range(len(state.moments)):
+            _weigh_number(state, events.numbers, event, field, classes, evidence)
         _normalise(evidence, classes, out[event])
         if np.isfinite(targets.values[event]):
             label, weight = int(targets.values[event]), targets.weights[event]
@@ -220,6 +220,25 @@ def _run(
             state.class_weights[label] += weight
             _count_tokens(state, events.hashed, event, label, weight, classes, keep)
             _count_numbers(state, events.numbers, event, label, weight)
+
+
+@kernel
+def _contribute(
+    state: _State, events: Encoded, choices: Array, smoothing: float, keep: float, evidence: Array, out: Array
+) -> None:
+    """Each field's log-likelihood of the chosen class, less its mean over the other classes."""
+    classes, numbers = evidence.shape[1], len(state.moments)
+    for event in range(len(out)):
+        for field in range(out.shape[1]):
+            for index in range(classes):
+                evidence[_LOG, index], evidence[_FACTOR, index] = 0.0, 1.0
+            if field < numbers:
+                _weigh_number(state, events.numbers, event, field, classes, evidence)
+            else:
+                _weigh_run(state, events.hashed, event, field - numbers, classes, smoothing, keep, evidence)
+            for index in range(classes):
+                share = 1.0 if index == choices[event] else -1 / (classes - 1)
+                out[event, field] += share * (evidence[_LOG, index] + math.log(evidence[_FACTOR, index]))
 
 
 def _width(classes: int) -> int:
@@ -289,6 +308,13 @@ class NaiveBayes(Learner):
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self.learn(events, Targets.none(len(events.numbers.z), self._classes))
+
+    def contributions(self, events: Encoded, horizon: Horizon, choices: Array) -> Array:
+        out = np.zeros((len(choices), len(self._layout.numbers) + len(self._layout.runs)))
+        if self._classes > 1:
+            evidence = np.empty((2, self._classes))
+            _contribute(self._state, events, choices, self._settings.smoothing, self._keep, evidence, out)
+        return out
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         classes, counts = legend.classes, self._state.class_counts.tolist()
