@@ -10,7 +10,7 @@ import numpy as np
 from stream_learner import limits
 from stream_learner.config import ConfigSource, ModelConfig, load_config
 from stream_learner.errors import ConfigError, DataError, suggestion
-from stream_learner.events.batch import EventBatch, Receipt
+from stream_learner.events.batch import EventBatch, Given, Receipt
 from stream_learner.events.decoder import Decoder, count_events
 from stream_learner.events.ids import id_keys
 from stream_learner.events.labels import BAD, Labels, Targets
@@ -212,7 +212,7 @@ class Pipeline:
                 given, first = list(labels[first:end]), end
                 for index in sorted(receipt.rejections, reverse=True):
                     del given[index]
-                batch = batch._replace(labels=given)
+                batch = batch._replace(labels=Given(given))
             yield batch, receipt
 
     def _weighed(self, targets: Targets, batch: EventBatch, receipt: Receipt) -> Targets:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from stream_learner.config import ClassName
-from stream_learner.events.batch import Receipt, Rejection
+from stream_learner.events.batch import Given, Receipt, Rejection
 from stream_learner.events.cells import unpack
 from stream_learner.events.labels import BAD, Targets
 from stream_learner.events.values import as_text
@@ -50,7 +50,7 @@ class Piece:
     """The results for one batch. The arrays leave out its rejected events."""
 
     receipt: Receipt
-    labels: list[Any]
+    labels: Given
     targets: Targets
     outputs: dict[str, Array]
     reasons: dict[str, Reasons] | None = None

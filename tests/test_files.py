@@ -237,3 +237,17 @@ def test_stale_predictions_miss_the_classes_that_they_did_not_know(tmp_path, cli
         cli("train", write(tmp_path, "c.yaml", json.dumps(config)), path, "--staleness", 1000, "--json").out
     )
     assert (report["bad_labels"], report["models"]["main"]["accuracy"]) == (0, pytest.approx(2 / 3))
+
+
+def test_repetitive_parquet_text_and_a_long_row_give_the_clean_result(tmp_path, config, cli):
+    words = " ".join(f"w{index}" for index in range(300))
+    events = [event | {"query": None if at % 7 == 0 else words} for at, event in enumerate(EVENTS * 50)]
+    expected = streams.pipeline(features=FEATURES)
+    expected.learn(events)
+    rows = [[*event.values(), "x" * 3_000_000 if at == 2000 else ""] for at, event in enumerate(events)]
+    for name, content in {"a.parquet": pd.DataFrame(events).to_parquet(), "a.csv": table(rows, [*HEADER, "z"])}.items():
+        path = write(tmp_path, name, content)
+        cli("train", config, path, "-o", tmp_path / "model")
+        assert snapshot(Pipeline.load(tmp_path / "model")) == snapshot(expected)
+        assert json.loads(cli("train", config, path, "--shuffle", "--json").out)["events_learned"] == len(events)
+        assert "query" in cli("init", path, "--label", "y").out

@@ -81,6 +81,7 @@ def train(
     """Predict each event of a file, then learn it. Metrics and predictions are those of the first pass."""
     from stream_learner.checkpoints import format
     from stream_learner.fitting import Schedule, fit
+    from stream_learner.fitting.ahead import decoded_ahead
     from stream_learner.fitting.files import LabelledFile
     from stream_learner.fitting.run import Run
     from stream_learner.pipeline import Pipeline, Predictions
@@ -92,7 +93,8 @@ def train(
     run, fields = Run(pipeline.config, bool(report)), _plane_fields(pipeline.config, plane)
 
     def first_pass(chunks: Iterable[Any]) -> Iterator[Predictions]:
-        for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else starmap(pipeline.learn, chunks):
+        fresh = starmap(pipeline.learn, decoded_ahead(pipeline.config, chunks))
+        for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else fresh:
             run.add(results)
             if lines:
                 lines.write(results.to_json_lines())
@@ -144,6 +146,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on labelled events, without learning them."""
+    from stream_learner.fitting.ahead import decoded_ahead
     from stream_learner.fitting.files import LabelledFile
     from stream_learner.fitting.run import Run
     from stream_learner.pipeline import Pipeline
@@ -157,7 +160,7 @@ def evaluate(
         (page,) = open_outputs(stack, [report], [model, data, labels])
         source = stack.enter_context(LabelledFile(pipeline.config, data, options, labels, labels_complete))
         with progress("Evaluating") as advance:
-            for events, its_labels in source.chunks():
+            for events, its_labels in decoded_ahead(pipeline.config, source.chunks()):
                 run.add(pipeline.judge(events, its_labels))
                 advance(source.file.fraction_read, run.account.events)
         if page:

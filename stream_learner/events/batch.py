@@ -1,5 +1,6 @@
 """Events as typed columns, and the events that could not be read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -39,14 +40,28 @@ class Tokens(NamedTuple):
     spans: Array  # where its text is in the batch's data, as start << SPAN_BITS | length; negative for MessagePack
 
 
+@dataclass(slots=True)
+class Given:
+    """Labels as they came; None where missing. A few classes are read once each, not once for each event."""
+
+    values: list[Any]  # in the order of their first events
+    places: Array | None = None  # of each event's value; None where each event has its own
+
+    def __len__(self) -> int:
+        return len(self.values if self.places is None else self.places)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values) if self.places is None else map(self.values.__getitem__, self.places.tolist())
+
+
 class EventBatch(NamedTuple):
     """The accepted events of a batch."""
 
     numbers: Array  # [events, number fields]; NaN where missing
     tokens: Tokens
     data: Array
-    labels: list[Any]  # as they came; None where missing
-    weights: list[Any] | None  # likewise, if a field holds them
+    labels: Given
+    weights: list[Any] | None  # as they came, if a field holds them
 
 
 @dataclass

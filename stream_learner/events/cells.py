@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
+from stream_learner.features.hashing import finish
 from stream_learner.jit import Array, inline, kernel
 
 NULL, BOOLEAN, NATURAL, NEGATIVE, FLOAT, TEXT, LIST, OBJECT, OTHER = range(9)
 NIL = 0xC0
 EMPTY_OBJECT = 0x80
 FLOAT_64, INT_64, _ARRAY_32 = 0xCB, 0xD3, 0xDD
+_KNOWN = 256
 _DOT = ord(".")
 
 
@@ -185,6 +187,23 @@ def _gather(data: Array, starts: Array, sizes: Array, limit: int, stand_in: int,
     return at
 
 
+@kernel
+def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts: Array, places: Array) -> int:
+    """Only cells of up to 15 bytes are compared. `known` holds the bytes and the place of some, by their hash."""
+    count = 0
+    for row in range(len(places)):
+        start = starts[row, column]
+        size = skip(data, start) - start
+        middle = min(size, 8)
+        head, tail = _big_endian(data, start, middle), _big_endian(data, start + middle, min(size, 15) - middle) << 8
+        entry = known[finish(np.uint64(head + 31 * tail)) % np.uint64(_KNOWN)]
+        if size > 15 or entry[0] != head or entry[1] != tail + size:
+            entry[0], entry[1], entry[2], firsts[count] = head, tail + size, count, start
+            count += 1
+        places[row] = entry[2]
+    return count
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
@@ -234,6 +253,12 @@ class Cells:
         sizes = np.empty_like(starts)
         out = np.empty(5 + _measure(self.data, starts, sizes), np.uint8)
         return out[: _gather(self.data, starts, sizes, limit, stand_in, out)]
+
+    def distinct(self, starts: Array, column: int) -> tuple[Array, Array]:
+        """The starts of a column's cells with most repeats left out, and the place of each cell among those."""
+        firsts, places = np.empty(len(starts), np.int64), np.empty(len(starts), np.int64)
+        count = _find_distinct(self.data, starts, column, np.zeros((_KNOWN, 3), np.int64), firsts, places)
+        return firsts[:count], places
 
     def replace(self, rows: Array, columns: Array, values: list[Any]) -> None:
         added = Cells.from_packed(pack([values]), 1, len(values))

@@ -7,8 +7,8 @@ import numpy as np
 from stream_learner import limits
 from stream_learner.config import Features
 from stream_learner.events import values
-from stream_learner.events.batch import EventBatch, Receipt, Rejection, Tokens, Unreadable
-from stream_learner.events.cells import EMPTY_OBJECT, FLOAT, NULL, TEXT, Cells, as_number, is_list, read, unpack
+from stream_learner.events.batch import EventBatch, Given, Receipt, Rejection, Tokens, Unreadable
+from stream_learner.events.cells import EMPTY_OBJECT, FLOAT, NULL, TEXT, Cells, as_number, is_list, read, skip, unpack
 from stream_learner.events.runs import RECENT, Lexicon, read_category, read_entries, read_list, read_text
 from stream_learner.events.tokens import ABSENT, UNUSUAL, word_characters
 from stream_learner.features.hashing import field_seeds, finish
@@ -37,6 +37,18 @@ def _read_numbers(data: Array, starts: Array, numbers: Array, unusual: Array, ta
                 numbers[row, column] = np.nan
                 tally[_MISSING, column] += 1
     return found
+
+
+@kernel
+def _room(data: Array, starts: Array, numbers: int, kinds: Array, ngrams: int) -> int:
+    """For how many tokens. One takes at least a byte of its cell, for each n-gram that ends in it."""
+    room = len(starts) * len(kinds) + 1
+    for row in range(len(starts)):
+        for field in range(len(kinds)):
+            at = starts[row, numbers + field]
+            if kinds[field] != _CATEGORY or is_list(data, at):
+                room += min((skip(data, at) - at) * ngrams, limits.TOKENS_PER_FIELD)
+    return room
 
 
 @kernel
@@ -93,7 +105,8 @@ class ColumnReader:
                 break
             rows, fields = np.nonzero(unusual)
             self._spell_out(cells, np.delete(np.arange(len(cells.starts)), list(rejections))[rows], fields, rejections)
-        labels = unpack(cells.gather(starts[:, -2], limits.ECHO_BYTES, stand_in=EMPTY_OBJECT))
+        distinct, places = cells.distinct(starts, -2)
+        labels = Given(unpack(cells.gather(distinct, limits.ECHO_BYTES, stand_in=EMPTY_OBJECT)), places)
         weights = unpack(cells.gather(starts[:, -3])) if starts.shape[1] > len(self._fields) + 2 else None
         ids = cells.gather(starts[:, -1], limits.ECHO_BYTES)
         return EventBatch(*columns, cells.data, labels, weights), Receipt(rejections, tally[_MISSING], tally[_CUT], ids)
@@ -102,8 +115,7 @@ class ColumnReader:
         """The columns, or None if any cell is unusual."""
         numbers = np.empty((len(starts), self._numbers))
         runs = len(starts) * len(self._seeds)
-        # A token takes at least a byte of the data, for each n-gram that ends in it.
-        room = runs + 1 + min(len(data) * self._ngrams, runs * limits.TOKENS_PER_FIELD)
+        room = _room(data, starts, self._numbers, self._kinds, self._ngrams)
         hashes, counts, spans = np.empty(room, np.uint64), np.empty(room, np.float32), np.empty(room, np.int64)
         tokens = Tokens(np.empty(runs + 1, np.int64), hashes, counts, spans)
         lexicon = Lexicon(self._characters, self._ngrams, np.empty((2, RECENT), np.uint16))

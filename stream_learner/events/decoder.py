@@ -16,7 +16,17 @@ from stream_learner.events.records import RecordReader
 
 # Pieces of these sizes stay in the processor's cache, and still hide the cost of each call.
 _RECORDS_A_PIECE = 512
-_TABLE_ROWS_A_PIECE = 4096
+_TABLE_ROWS_A_PIECE = 8192
+
+
+class Decoded:
+    """Events that a `Decoder` of the same configuration has read already."""
+
+    def __init__(self, pieces: Iterable[tuple[EventBatch, Receipt]]) -> None:
+        self.pieces = list(pieces)
+
+    def __len__(self) -> int:
+        return sum(len(batch.labels) + len(receipt.rejections) for batch, receipt in self.pieces)
 
 
 def count_events(events: Any) -> int:
@@ -96,6 +106,8 @@ class Decoder:
         self._columns = ColumnReader(config.features)
 
     def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
+        if isinstance(events, Decoded):
+            return iter(events.pieces)
         return starmap(self._columns.read, self._cells.read(events))
 
 

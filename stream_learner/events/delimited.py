@@ -22,12 +22,25 @@ from stream_learner.events.values import MISSING_TEXT
 
 _SAMPLE_CHARACTERS = 1 << 17
 _TOP_ROWS = 10
-_BLOCK_BYTES = limits.RECORD_BYTES // 2  # Arrow takes a row that spans two blocks, and no more
+_BLOCK_BYTES = 1 << 20  # Arrow reads 32 blocks ahead, and takes a row that spans two of them, but no more
 _COMMA_NUMBER = r"^[-+]?[0-9][0-9.,]*,[0-9.]+([eE][-+]?[0-9]+)?$"
 
 
 def _plain_name(name: str) -> str:
     return name.strip().casefold()
+
+
+class _Blocks(io.RawIOBase):
+    """Small blocks that end with a line, so that a long row needs no large block for all the others."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return self._stream.read(_BLOCK_BYTES) + self._stream.readline(size - _BLOCK_BYTES)
 
 
 class DelimitedFile:
@@ -110,10 +123,10 @@ class DelimitedFile:
 
     def _reader(self, stream: IO[bytes], on_ragged_row: Callable[[Any], str]) -> Any:
         return pyarrow.csv.open_csv(
-            stream,
+            _Blocks(stream),
             pyarrow.csv.ReadOptions(
                 use_threads=False,  # with threads, Arrow does not number the ragged rows
-                block_size=_BLOCK_BYTES,
+                block_size=limits.RECORD_BYTES // 2,
                 skip_rows=self._lines_before_data,
                 column_names=self.names,
                 encoding=self._options.encoding,
@@ -126,13 +139,11 @@ class DelimitedFile:
                 ignore_empty_lines=len(self.names) > 1,
                 invalid_row_handler=on_ragged_row,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_string())),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_string()), check_utf8=False),
         )
 
     def _cleaned(self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str]) -> pa.Table:
-        cells = {name: pc.ascii_trim_whitespace(block[name]) for name in self.names}
-        for name in self.names if self.dialect.quote else ():
-            self._check_line_breaks(name, block[name])
+        cells = {name: self._trimmed(name, block[name]) for name in self.names}
         is_blank = pc.and_(pc.is_null(problems), len(self.names) > 1)  # in a single column, it is a missing value
         for column in cells.values():
             if pc.any(is_blank).as_py():
@@ -145,6 +156,14 @@ class DelimitedFile:
         blank = pc.sum(is_blank).as_py() or 0
         self.blank_rows += blank
         return table.filter(pc.invert(is_blank)) if blank else table
+
+    def _trimmed(self, name: str, column: Any) -> Any:
+        if np.frombuffer(column.buffers()[2] or b"", np.int8).min(initial=127) > ord(" "):  # ASCII without spaces
+            return column
+        column.validate(full=True)  # as UTF-8
+        if self.dialect.quote:
+            self._check_line_breaks(name, column)
+        return pc.ascii_trim_whitespace(column)
 
     def _check_line_breaks(self, name: str, column: Any) -> None:
         """After a stray quote, the following rows read as the rest of one cell."""

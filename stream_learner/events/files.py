@@ -27,6 +27,18 @@ _PARQUET_ROWS = 32_768
 _RECORDS_TO_CHECK = 1000
 
 
+def _repetitive_texts(metadata: Any) -> list[str]:
+    """The text columns of a Parquet file that have so few values that they are best read as dictionaries."""
+    parts = map(metadata.row_group(0).column, range(metadata.num_columns)) if metadata.num_row_groups else ()
+    return [
+        part.path_in_schema
+        for index, part in enumerate(parts)
+        if metadata.schema.column(index).logical_type.type == "STRING"
+        and metadata.schema.column(index).name == part.path_in_schema
+        and part.total_uncompressed_size < 2 * part.num_values
+    ]
+
+
 class EventFile(ExitStack):
     """An open file, or with the path `-` standard input. `wanted` are the fields that the caller knows of."""
 
@@ -54,7 +66,10 @@ class EventFile(ExitStack):
             if start.startswith(b"PAR1"):
                 import pyarrow.parquet
 
-                self._parquet = self.enter_context(pyarrow.parquet.ParquetFile(self._path, pre_buffer=False))
+                texts = _repetitive_texts(pyarrow.parquet.read_metadata(self._path))
+                self._parquet = self.enter_context(
+                    pyarrow.parquet.ParquetFile(self._path, pre_buffer=False, read_dictionary=texts)
+                )
             elif start.startswith(b"PK\x03\x04"):
                 raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
             elif not (self._is_array or opening.startswith("{")) and {".json", ".jsonl", ".ndjson"}.isdisjoint(
@@ -112,7 +127,7 @@ class EventFile(ExitStack):
                 yield from self._delimited.tables(columns, numbers)
             elif self._parquet:
                 self._fraction = 0.0
-                for batch in self._parquet.iter_batches(_PARQUET_ROWS, columns=columns):
+                for batch in self._parquet.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
                     self._fraction += len(batch) / self._parquet.metadata.num_rows
                     yield pa.Table.from_batches([batch])
             else:

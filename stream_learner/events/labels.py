@@ -1,18 +1,21 @@
 """Labels into what learners aim at: a class's index, or a number."""
 
 import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_learner.config import ClassName, Label
-from stream_learner.events.batch import Unreadable
+from stream_learner.events.batch import Given, Unreadable
 from stream_learner.events.values import MISSING_TEXT, as_number, as_text, without_zero_fraction
 from stream_learner.jit import Array
 
 BAD = math.inf  # a label that is there but cannot be learned; NaN is no label
 _BOOLEAN_SPELLINGS = {"0": 0, "no": 0, "-1": 0, "1": 1, "yes": 1}
 _CACHED_SPELLINGS = 4096
+_LARGEST = 1e100
+_PLAIN_NUMBERS = {float, int, type(None)}
 
 
 class Targets(NamedTuple):
@@ -60,18 +63,25 @@ class Labels:
             if self._exact.setdefault(class_key(name), len(self.classes)) == len(self.classes):
                 self.classes.append(name)
 
-    def read(self, labels: list[Any], add_classes: bool) -> Targets:
-        known = np.full(len(labels), len(self.classes))
-        try:
-            values = np.fromiter(map(self._cache.__getitem__, labels), np.float64, len(labels))
-        except (KeyError, TypeError):
-            values = np.empty(len(labels))
-            for index, label in enumerate(labels):
-                known[index] = len(self.classes)
-                values[index] = self._read_one(label, add_classes)
-        return Targets(values, known, np.ones(len(labels)))
+    def read(self, labels: list[Any] | Given, add_classes: bool) -> Targets:
+        given, before = labels if isinstance(labels, Given) else Given(labels), len(self.classes)
+        values = self._read_all(given.values, add_classes)
+        values = values if given.places is None else values.take(given.places)
+        known = np.full(len(values), before)
+        if len(self.classes) > before:  # classes are numbered as they appear
+            known[1:] = np.maximum.accumulate(np.where(np.isfinite(values), values + 1, 0).clip(before))[:-1]
+        return Targets(values, known, np.ones(len(values)))
 
-    def _read_one(self, label: Any, add_classes: bool) -> float:
+    def _read_all(self, labels: list[Any], add_classes: bool) -> Array:
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(self._cache.__getitem__, labels), np.float64, len(labels))
+        if self._settings and self._settings.task == "regression" and set(map(type, labels)) <= _PLAIN_NUMBERS:
+            with suppress(OverflowError):
+                numbers = np.array(labels, np.float64)
+                return np.where(np.isfinite(numbers), numbers.clip(-_LARGEST, _LARGEST), np.nan)
+        return np.array([self.read_one(label, add_classes) for label in labels], np.float64)
+
+    def read_one(self, label: Any, add_classes: bool) -> float:
         if isinstance(label, list | dict):
             return BAD
         try:
@@ -90,7 +100,7 @@ class Labels:
             return math.nan
         if self._settings.task == "regression":
             number = as_number(label)
-            return min(max(number, -1e100), 1e100) if number is not None and math.isfinite(number) else math.nan
+            return min(max(number, -_LARGEST), _LARGEST) if number is not None and math.isfinite(number) else math.nan
         key = class_key(label)
         if (index := self._exact.get(key, self._any_case.get(str(key).lower()) if key else None)) is not None:
             return index

@@ -56,6 +56,15 @@ def _pack_column(column: Any, starts: Array, rejections: dict[int, Rejection]) -
     if isinstance(column, Packed):
         starts[:] = column.starts
         return column.data
+    if isinstance(column, pa.DictionaryArray):  # equal cells share their bytes
+        entries = np.zeros(len(column.dictionary) + 1, np.int64)
+        data = _pack_column(plain(column.dictionary), entries[:-1], rejections)
+        entries[-1], indices = len(data), column.indices.cast(pa.int64())
+        places = _buffer(indices, 1, np.int64)[indices.offset :][: len(indices)]
+        entries.take(
+            np.where(_valid(indices)[: len(indices)], places, -1) if indices.null_count else places, out=starts
+        )
+        return np.append(data, np.uint8(NIL))
     if isinstance(column, pa.Array):
         if column.type in (pa.float64(), pa.int64()):
             out = np.empty(9 * len(column), np.uint8)
@@ -88,6 +97,15 @@ def plain(column: Any) -> Any:
     if pa.types.is_string(kind) or pa.types.is_string_view(kind) or pa.types.is_temporal(kind):
         return column.cast(pa.large_string())
     return column
+
+
+def _packable(column: Any) -> Any:
+    """`plain`, but a short dictionary of text stays one."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    if isinstance(column, pa.DictionaryArray) and len(column.dictionary) < len(column):
+        return column if plain(column.dictionary).type == pa.large_string() else plain(column)
+    return plain(column)
 
 
 def _from_pandas(series: Any) -> Any:
@@ -124,7 +142,7 @@ def table_cells(
         for key, column_starts in zip(keys, starts, strict=True):
             if key in columns:
                 piece = columns[key] if length <= step else columns[key][first : first + step]
-                pieces.append(_pack_column(plain(piece), column_starts, rejections))
+                pieces.append(_pack_column(_packable(piece), column_starts, rejections))
                 column_starts += size
                 size += len(pieces[-1])
         data = np.concatenate(pieces)

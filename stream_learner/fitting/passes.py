@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_learner.fitting.sources import Chunk, Source, only_chunk, shuffled_on_disk
+from stream_learner.fitting.ahead import ahead
+from stream_learner.fitting.shuffling import shuffled
+from stream_learner.fitting.sources import Chunk, Source, only_chunk
 from stream_learner.metrics.measures import judged, losses
 from stream_learner.pipeline import Pipeline, Predictions
 
@@ -27,22 +28,16 @@ def _rounds(source: Source, schedule: Schedule) -> Iterator[tuple[int, int, Iter
     """The passes done before and after each round, and its chunks. The first round is one pass."""
     random = np.random.default_rng(schedule.seed)
     whole = only_chunk(source) if schedule.shuffle or schedule.passes > 1 else None
-    with ExitStack() as stack:
-        if schedule.shuffle and whole is None:
-            source = stack.enter_context(shuffled_on_disk(source, random))
-        done, order = 0, random.permutation if schedule.shuffle else np.arange
-        while done < schedule.passes:
-            count = (
-                min(-(-_EVENTS_A_ROUND // max(whole.size, 1)), -(-(schedule.passes - done) // 8))
-                if whole and done
-                else 1
-            )
-            done += count
-            yield (
-                done - count,
-                done,
-                [whole.take(np.concatenate([order(whole.size) for _ in range(count)]))] if whole else source(),
-            )
+    done, order = 0, random.permutation if schedule.shuffle else np.arange
+    while done < schedule.passes:
+        chunks: Iterable[Chunk]
+        if whole is None:
+            count, chunks = 1, shuffled(ahead(source()), random) if schedule.shuffle else source()
+        else:
+            count = min(-(-_EVENTS_A_ROUND // max(whole.size, 1)), -(-(schedule.passes - done) // 8)) if done else 1
+            chunks = [whole.take(np.concatenate([order(whole.size) for _ in range(count)]))]
+        done += count
+        yield done - count, done, chunks
 
 
 def fit(

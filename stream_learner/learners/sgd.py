@@ -44,7 +44,8 @@ def _penalised(state: _State, shape: RowShape, at: np.uint64) -> tuple[float, fl
     """A row's weight before and after the L1 penalty that is due."""
     stored, own = state.table.rows[at], int(np.int64(at)) - shape.first_own
     weight, shrinkage = stored[_WEIGHT], state.penalties[_L2_NOW] - stored[_L2_AT]
-    if own >= 0 and own % shape.own_rows == 0:  # an intercept
+    is_free = state.penalties[_L1_DUE] == state.penalties[_L2_NOW] == 0
+    if is_free or (own >= 0 and own % shape.own_rows == 0):  # or an intercept
         return weight, weight
     if shrinkage < 0:
         weight *= math.exp(shrinkage)
@@ -53,20 +54,19 @@ def _penalised(state: _State, shape: RowShape, at: np.uint64) -> tuple[float, fl
     return weight, min(0.0, weight + (state.penalties[_L1_DUE] - stored[_L1_RECEIVED]))
 
 
-@kernel
+@inline
 def _respond(state: _State, options: _Options, slots: Array, values: Array, outputs: int, responses: Array) -> None:
     for output in range(outputs):
-        responses[output] = 0.0
-        for index in range(len(slots)):
-            responses[output] += (
-                values[index] * _penalised(state, options.shape, place(options.shape, slots[index], output))[1]
-            )
+        margin = 0.0
+        for index in range(np.uint64(len(slots))):
+            margin += values[index] * _penalised(state, options.shape, place(options.shape, slots[index], output))[1]
+        responses[output] = margin
     respond(options.link, responses, outputs)
 
 
 @inline
 def _descend(state: _State, options: _Options, slots: Array, values: Array, output: int, step: float) -> None:
-    for index in range(len(slots)):
+    for index in range(np.uint64(len(slots))):
         at = place(options.shape, slots[index], output)
         before, weight = _penalised(state, options.shape, at)
         stored = state.table.rows[at]

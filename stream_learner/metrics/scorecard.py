@@ -12,10 +12,10 @@ _LOGIT_STEP, _LARGEST_LOGIT = 2.0**-10, 40
 THRESHOLDS = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
 
 
-def _coarse(scores: Array) -> Array:
+def _coarse_places(scores: Array) -> Array:
     with np.errstate(divide="ignore"):
         logits = np.log(scores / (1 - scores)).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-    return 1 / (1 + np.exp(-(np.floor(logits / _LOGIT_STEP) + 0.5) * _LOGIT_STEP))
+    return ((logits + _LARGEST_LOGIT) / _LOGIT_STEP).astype(np.int64)
 
 
 class Scorecard:
@@ -27,7 +27,7 @@ class Scorecard:
         self._means, self._moments = np.zeros(2), np.zeros((2, 2))  # of score and truth
         self.confusion = np.zeros((2, 3), np.int64)  # [truth, choice + 1]; the first column is for no choice
         self._rankings: list[Ranking] = []
-        self._is_coarse = False
+        self._histogram: Array | None = None  # [negatives and positives, coarse scores], past the exact ones
 
     def add(self, rows: Array) -> None:
         """Takes the rows of `judged`."""
@@ -35,33 +35,48 @@ class Scorecard:
             return
         scores, truths, choices = rows.T
         self._loss += float(losses(self.task, rows).sum())
-        self._add_moments(rows[:, :2])
+        self._add_moments(np.array([scores, truths]))
         if self.task == "regression":
             self._absolute_error += float(np.abs(scores - truths).sum())
         elif self.task != "clustering":
-            self.confusion = np.pad(self.confusion, (0, max(int(rows[:, 1:].max()) + 1 - len(self.confusion), 0)))
-            np.add.at(self.confusion, (truths.astype(np.int64), choices.astype(np.int64) + 1), 1)
+            if (added := int(max(truths.max(), choices.max())) + 1 - len(self.confusion)) > 0:
+                self.confusion = np.pad(self.confusion, (0, added))
+            np.add.at(self.confusion.ravel(), (truths * self.confusion.shape[1] + choices + 1).astype(np.int64), 1)
         if self.task == "binary":
-            self._rankings.append(Ranking(scores, 1 - truths, truths))
-            if sum(len(part.scores) for part in self._rankings) > 2 * self._exact_scores or len(self._rankings) > 1000:
-                self._rankings = [self.ranking]
+            self._rank(Ranking(scores, 1 - truths, truths))
+
+    def _rank(self, part: Ranking) -> None:
+        if self._histogram is not None:
+            places = _coarse_places(part.scores)
+            np.add.at(self._histogram[0], places, part.negatives)
+            np.add.at(self._histogram[1], places, part.positives)
+            return
+        self._rankings.append(part)
+        if sum(len(part.scores) for part in self._rankings) > 1.25 * self._exact_scores or len(self._rankings) > 1000:
+            self._merge()
+
+    def _merge(self) -> None:
+        if self._rankings:
+            self._rankings = [Ranking.of(*map(np.concatenate, zip(*self._rankings, strict=True)))]
+            if len(self._rankings[0].scores) > self._exact_scores:
+                self._histogram = np.zeros((2, int(2 * _LARGEST_LOGIT / _LOGIT_STEP) + 1))
+                self._rank(self._rankings.pop())
 
     def _add_moments(self, pairs: Array) -> None:
-        means, before = pairs.mean(axis=0), self.events
-        centred, shift, self.events = pairs - means, means - self._means, before + len(pairs)
-        self._moments += np.einsum("ij,ik->jk", centred, centred) + np.outer(shift, shift) * (
-            before * len(pairs) / self.events
+        means, before = pairs.mean(axis=1), self.events
+        centred, shift, self.events = pairs - means[:, None], means - self._means, before + pairs.shape[1]
+        self._moments += np.einsum("ji,ki->jk", centred, centred) + np.outer(shift, shift) * (
+            before * pairs.shape[1] / self.events
         )
-        self._means += shift * (len(pairs) / self.events)
+        self._means += shift * (pairs.shape[1] / self.events)
 
     @property
     def ranking(self) -> Ranking:
-        scores, negatives, positives = map(np.concatenate, zip(*self._rankings, strict=True))
-        ranking = Ranking.of(_coarse(scores) if self._is_coarse else scores, negatives, positives)
-        if len(ranking.scores) <= self._exact_scores or self._is_coarse:
-            return ranking
-        self._is_coarse = True
-        return self.ranking
+        self._merge()
+        if self._histogram is None:
+            return self._rankings[0]
+        places = np.flatnonzero(self._histogram.any(axis=0))
+        return Ranking.of(1 / (1 + np.exp(_LARGEST_LOGIT - (places + 0.5) * _LOGIT_STEP)), *self._histogram[:, places])
 
     @property
     def loss(self) -> float:

@@ -15,8 +15,8 @@ from sklearn.naive_bayes import MultinomialNB
 
 from stream_learner import DataError, Pipeline
 from stream_learner.estimators import StreamClassifier, StreamRegressor
-from stream_learner.fitting import Schedule, fit, folds, in_memory, sources
-from stream_learner.fitting.sources import Chunk, part, shuffled_on_disk
+from stream_learner.fitting import Schedule, fit, folds, in_memory, shuffling
+from stream_learner.fitting.sources import Chunk, part
 from tests.support import streams
 from tests.support.streams import snapshot
 
@@ -34,24 +34,22 @@ def run(cli, tmp_path):
 
 @pytest.mark.parametrize("as_records", [False, True])
 def test_a_shuffle_on_disk_mixes_all_chunks_and_loses_nothing(as_records, monkeypatch):
-    monkeypatch.setattr(sources, "_MEMORY_BYTES", 50_000)
+    monkeypatch.setattr(shuffling, "_MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(shuffling, "_MOST_PILES", 4)  # so that piles are dealt again
     parts = [np.arange(first, first + 1000) for first in range(0, 10_000, 1000)]
     tables = [pa.table({"n": rows.astype(str if rows[0] == 3000 else float)}) for rows in parts]
     chunks = [
         Chunk([b"%d" % n for n in rows] if as_records else table, rows.tolist())
         for rows, table in zip(parts, tables, strict=True)
     ]
-    with shuffled_on_disk(lambda: chunks, np.random.default_rng(0)) as source:
-        orders = []
-        for _ in range(2):
-            found = list(source())
-            values = [
-                int(value) for events, _ in found for value in (events if as_records else events["n"].to_pylist())
-            ]
-            assert values == [label for chunk in found for label in chunk.labels]
-            assert sorted(values) == list(range(10_000))
-            assert set(np.array(values[:300]) // 1000) == set(range(10))
-            orders.append(values)
+    orders, random = [], np.random.default_rng(0)
+    for _ in range(2):
+        found = list(shuffling.shuffled(chunks, random))
+        values = [int(value) for events, _ in found for value in (events if as_records else events["n"].to_pylist())]
+        assert values == [label for chunk in found for label in chunk.labels]
+        assert sorted(values) == list(range(10_000))
+        assert set(np.array(values[:300]) // 1000) == set(range(10))
+        orders.append(values)
     assert orders[0] != orders[1]
 
 
