@@ -6,12 +6,15 @@ they use as an index is validated first.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numba
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+Call: TypeAlias = Callable[..., object]  # `operator.call` to run a function now, or `Script.add` to run it later
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -25,3 +28,21 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
+    """A call to make many times. For one event, most of a kernel's time goes to finding its arguments' types."""
+    if is_jitted(function):
+        function = function.compile(tuple(map(numba.typeof, arguments)))
+    return partial(function, *arguments)
+
+
+class Script(list[Callable[[], Any]]):
+    """Calls that are made again for each new content of their arrays."""
+
+    def add(self, function: Any, *arguments: Any) -> None:
+        self.append(bound(function, *arguments))
+
+    def run(self) -> None:
+        for step in self:
+            step()

@@ -1,5 +1,6 @@
 """Decode, encode, learn and predict. Files, the Python API, the trainer and the scorer all go through here."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -17,16 +18,25 @@ from stream_learner.events.labels import BAD, Labels, Targets
 from stream_learner.events.weights import read_weights, sample_negatives
 from stream_learner.features.encoder import Encoded, Encoder
 from stream_learner.features.names import Names
-from stream_learner.jit import Array
+from stream_learner.jit import Array, Call, kernel
 from stream_learner.learners import Horizon, Learner, learner_class
 from stream_learner.learners.base import NEAR_EVENTS, Legend
 from stream_learner.predictions import Output, Piece, Predictions
 from stream_learner.reasons import Reasons
+from stream_learner.single import Single
 from stream_learner.state import Table
 
 __all__ = ["Pipeline", "Predictions"]
 
 _SEEN, _LEARNED = range(2)
+_HORIZONS = get_args(Horizon)
+
+
+@kernel
+def _count(counts: Array, is_learned: Array, needs_label: bool) -> None:
+    for flag in is_learned:
+        counts[_SEEN] += 1
+        counts[_LEARNED] += flag or not needs_label
 
 
 class Pipeline:
@@ -41,12 +51,12 @@ class Pipeline:
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
         self.labels = Labels(config.label)
-        self._decoder = Decoder(config)
-        self._tasks = {name: config.task_of(name) for name in config.models}
+        self.decoder = Decoder(config)
+        self.tasks = {name: config.task_of(name) for name in config.models}
         # Clustering scales by every event, and supervised models by labelled ones only,
         # so that neither an unlabelled event nor another model changes what they learn.
-        self._audience = {name: "all" if task == "clustering" else "labelled" for name, task in self._tasks.items()}
-        self.encoders = {audience: Encoder(config.features) for audience in self._audience.values()}
+        self.audience = {name: "all" if task == "clustering" else "labelled" for name, task in self.tasks.items()}
+        self.encoders = {audience: Encoder(config.features) for audience in self.audience.values()}
         layout, task = next(iter(self.encoders.values())).layout, config.label.task if config.label else "clustering"
         self.layout = replace(layout, task=task, classes=config.most_classes)
         self.names = Names(config.features)
@@ -54,6 +64,7 @@ class Pipeline:
             name: learner_class(settings.kind).build(settings, self.layout) for name, settings in config.models.items()
         }
         self.counts = np.zeros(2, np.int64)
+        self._singles: dict[Horizon | None, list[Single]] = {}  # those that no thread is using
         size = sum(learner.most_bytes(config.most_classes) for learner in self.learners.values())
         if size > limits.MODEL_BYTES:
             raise ConfigError(
@@ -93,8 +104,7 @@ class Pipeline:
             outputs = {name: learner.learn(events, lesson) for name, learner, events in encoded}
             self._lean_on_prior(outputs, is_learned)
             self.names.note(batch.tokens, batch.data, is_learned)
-            self.counts[_SEEN] += len(is_learned)
-            self.counts[_LEARNED] += np.count_nonzero(is_learned) if "labelled" in self.encoders else len(is_learned)
+            self.count(is_learned)
             pieces.append(Piece(receipt, batch.labels, targets, outputs))
         return self._predictions(pieces)
 
@@ -105,7 +115,7 @@ class Pipeline:
 
         With `reasons`, a linear or naive Bayes model also gives that many of the fields that weighed most.
         """
-        if horizon not in get_args(Horizon):
+        if horizon not in _HORIZONS:
             raise ConfigError(f"horizon must be next, near or far, not {horizon!r}")
         pieces = []
         for batch, receipt in self._batches(events, labels):
@@ -129,27 +139,29 @@ class Pipeline:
 
     def retune(self, config: ModelConfig) -> None:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
-        self.config, self._decoder = config, Decoder(config)
+        self.config, self.decoder, self._singles = config, Decoder(config), {}
 
     @property
     def answering(self) -> str:
         """The model whose answer is the prediction: the first, until another is promoted."""
-        return next(iter(self._tasks))
+        return next(iter(self.tasks))
 
     def promote(self, model: str) -> None:
-        if model not in self._tasks:
-            raise ConfigError(f"there is no model {model!r}{suggestion(model, self._tasks)}")
-        if (task := self._tasks[model]) != (present := self._tasks[self.answering]):
+        if model not in self.tasks:
+            raise ConfigError(f"there is no model {model!r}{suggestion(model, self.tasks)}")
+        if (task := self.tasks[model]) != (present := self.tasks[self.answering]):
             raise ConfigError(f"{model!r} does {task}, so it cannot answer in a {present} pipeline")
-        self._tasks = {name: self._tasks[name] for name in (model, *self.config.models)}
+        if model != self.answering:
+            self.tasks, self._singles = {name: self.tasks[name] for name in (model, *self.config.models)}, {}
 
     def learn_one(self, event: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
-        return self.learn([event]).to_dicts()[0]
+        return self._single(event, None) or self.learn([event]).to_dicts()[0]
 
     def predict_one(
         self, event: Mapping[str, Any] | bytes | str, horizon: Horizon = "far", reasons: int = 0
     ) -> dict[str, Any]:
-        return self.predict([event], horizon, reasons=reasons).to_dicts()[0]
+        record = self._single(event, horizon) if horizon in _HORIZONS and not reasons else None
+        return record or self.predict([event], horizon, reasons=reasons).to_dicts()[0]
 
     def horizon_for(self, events_behind: int) -> Horizon:
         """The horizon that suits a model which has missed this many events.
@@ -185,7 +197,7 @@ class Pipeline:
             "events_learned": self.events_learned,
             "classes": self.labels.classes,
             "models": {
-                name: {"kind": self.config.models[name].kind} | learner.describe(legends[self._audience[name]])
+                name: {"kind": self.config.models[name].kind} | learner.describe(legends[self.audience[name]])
                 for name, learner in self.learners.items()
             },
             "table_load": self.table_loads(),
@@ -200,13 +212,32 @@ class Pipeline:
         for learner in self.learners.values():
             learner.reserve_classes(len(self.labels.classes))
 
+    def count(self, is_learned: Array, call: Call = operator.call) -> None:
+        call(_count, self.counts, is_learned, "labelled" in self.encoders)
+
+    def _single(self, event: Any, horizon: Horizon | None) -> dict[str, Any] | None:
+        label, idle = self.config.label, self._singles.setdefault(horizon, [])
+        if label and (self._prior_span() or (horizon is None and (label.weight or label.keep_negatives < 1))):
+            return None
+        if label and label.task == "multiclass" and not self.labels.classes:
+            return None
+        try:
+            single = idle.pop()
+        except IndexError:
+            single = Single(self, horizon)
+        if len(single.classes) != len(self.labels.classes):
+            single = Single(self, horizon)
+        record = single.answer(event)
+        idle.append(single)
+        return record
+
     def _batches(self, events: Any, labels: Sequence[Any] | None) -> Iterator[tuple[EventBatch, Receipt]]:
         if labels is not None:
             labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
             if len(labels) != (size := count_events(events)):
                 raise DataError(f"there are {len(labels):,} labels for {size:,} events")
         first = 0
-        for batch, receipt in self._decoder.decode(events):
+        for batch, receipt in self.decoder.decode(events):
             if labels is not None:
                 end = first + len(batch.labels) + len(receipt.rejections)
                 given, first = list(labels[first:end]), end
@@ -227,14 +258,17 @@ class Pipeline:
             sample_negatives(targets.values, keys, self.counts[_SEEN], label.keep_negatives, weights)
         return Targets(np.where(weights > 0, targets.values, np.nan), targets.classes, weights)
 
-    def _lean_on_prior(self, outputs: dict[str, Array], is_learned: Array) -> None:
-        """The prior fades out over as many events as should hold five of the rarer class."""
+    def _prior_span(self) -> float:
+        """The prior fades out over as many events as should hold five of the rarer class. 0 once it has."""
         prior = self.config.label.prior if self.config.label else None
-        if prior is None or self.events_learned >= (span := 5 / min(prior, 1 - prior)):
+        return span if prior and self.events_learned < (span := 5 / min(prior, 1 - prior)) else 0
+
+    def _lean_on_prior(self, outputs: dict[str, Array], is_learned: Array) -> None:
+        if not (self.config.label and (prior := self.config.label.prior) and (span := self._prior_span())):
             return
         trust = np.minimum((self.events_learned + np.cumsum(is_learned) - is_learned) / span, 1)[:, None]
         for name, rows in outputs.items():
-            if self._tasks[name] == "binary":
+            if self.tasks[name] == "binary":
                 rows[:] = trust * rows + (1 - trust) * [1 - prior, prior]
 
     def _reasons(
@@ -242,14 +276,14 @@ class Pipeline:
     ) -> dict[str, Reasons]:
         found = {}
         for name, learner, events in encoded:
-            classes = Output(self._tasks[name], outputs[name]).scored_classes
+            classes = Output(self.tasks[name], outputs[name]).scored_classes
             if (contributions := learner.contributions(events, horizon, classes)) is not None:
                 found[name] = Reasons.largest(contributions, self.layout, count)
         return found
 
     def _predictions(self, pieces: list[Piece]) -> Predictions:
-        return Predictions(pieces, self._tasks, self.labels.classes.copy(), self.config.threshold)
+        return Predictions(pieces, self.tasks, self.labels.classes.copy(), self.config.threshold)
 
     def _encode(self, batch: EventBatch, learned: dict[str, Array]) -> Iterator[tuple[str, Learner, Encoded]]:
         encoded = {audience: encoder.encode(batch, learned[audience]) for audience, encoder in self.encoders.items()}
-        return ((name, learner, encoded[self._audience[name]]) for name, learner in self.learners.items())
+        return ((name, learner, encoded[self.audience[name]]) for name, learner in self.learners.items())

@@ -4,6 +4,8 @@ Every input form is turned into this, so the rules for values are written once. 
 comes from our own encoders, never from outside.
 """
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -12,7 +14,7 @@ import msgspec
 import numpy as np
 
 from stream_learner.features.hashing import finish
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, bound, inline, kernel
 
 NULL, BOOLEAN, NATURAL, NEGATIVE, FLOAT, TEXT, LIST, OBJECT, OTHER = range(9)
 NIL = 0xC0
@@ -149,10 +151,10 @@ def _follow(data: Array, at: int, path: Array) -> int:
 
 
 @kernel
-def _reach(data: Array, starts: Array, column: int, objects: Array, path: Array) -> None:
+def _reach(data: Array, starts: Array, column: int, objects: Array, key: int, path: Array) -> None:
     for row in range(len(objects)):
         if data[starts[row, column]] == NIL:
-            found = _follow(data, objects[row], path)
+            found = _follow(data, objects[row, key], path)
             if found >= 0:
                 starts[row, column] = found
 
@@ -237,15 +239,15 @@ class Cells:
     starts: Array  # [rows, columns]
 
     @classmethod
-    def from_packed(cls, packed: bytes, rows: int, columns: int) -> Self:
+    def from_packed(cls, packed: bytes | memoryview, rows: int, columns: int, call: Call = operator.call) -> Self:
         """From `pack` of a list of equally long tuples."""
         cells = cls(np.frombuffer(packed, np.uint8), np.empty((rows, columns), np.int64))
-        _locate(cells.data, cells.starts)
+        call(_locate, cells.data, cells.starts)
         return cells
 
-    def reach(self, column: int, objects: Array, path: Array) -> None:
-        """Fill the null cells of a column with what `path` finds inside `objects`."""
-        _reach(self.data, self.starts, column, objects, path)
+    def reach(self, column: int, objects: Array, key: int, path: Array, call: Call = operator.call) -> None:
+        """Fill the null cells of a column with what `path` finds inside the column `key` of `objects`."""
+        call(_reach, self.data, self.starts, column, objects, key, path)
 
     def gather(self, starts: Array, limit: int = 2**62, stand_in: int = NIL) -> Array:
         """Some cells as one list, for `unpack`. One of more than `limit` bytes gives `stand_in`."""
@@ -253,6 +255,16 @@ class Cells:
         sizes = np.empty_like(starts)
         out = np.empty(5 + _measure(self.data, starts, sizes), np.uint8)
         return out[: _gather(self.data, starts, sizes, limit, stand_in, out)]
+
+    def bind_values(self, starts: Array, limit: int) -> Callable[[], list[Any] | None]:
+        """Gives the values that are then at `starts`, or None if they take more than `limit` bytes together."""
+        sizes, out = np.empty_like(starts), np.empty(5 + limit, np.uint8)
+        measure, gather = (
+            bound(_measure, self.data, starts, sizes),
+            bound(_gather, self.data, starts, sizes, limit, NIL, out),
+        )
+        view = out.data
+        return lambda: _decoder.decode(view[: gather()]) if measure() <= limit else None
 
     def distinct(self, starts: Array, column: int) -> tuple[Array, Array]:
         """The starts of a column's cells with most repeats left out, and the place of each cell among those."""

@@ -1,5 +1,6 @@
 """Cells into typed columns. Kernels take the usual values; the rest pass through `values` first."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from stream_learner.events.cells import EMPTY_OBJECT, FLOAT, NULL, TEXT, Cells, 
 from stream_learner.events.runs import RECENT, Lexicon, read_category, read_entries, read_list, read_text
 from stream_learner.events.tokens import ABSENT, UNUSUAL, word_characters
 from stream_learner.features.hashing import field_seeds, finish
-from stream_learner.jit import Array, kernel
+from stream_learner.jit import Array, Call, Script, bound, kernel
 
 _LARGEST_NUMBER = 1e100  # its square, summed, is still finite
 _CATEGORY, _TEXT, _SPARSE = range(3)
@@ -101,7 +102,9 @@ class ColumnReader:
             starts = np.delete(cells.starts, list(rejections), axis=0) if rejections else cells.starts
             unusual = np.zeros((len(starts), len(self._fields)), np.bool_)
             tally = np.zeros((2, len(self._fields)), np.int64)
-            if columns := self._read_usual(cells.data, starts, unusual, tally):
+            room = _room(*self._token_cells(cells.data, starts))
+            numbers, tokens, is_unusual = self._columns(cells.data, starts, room, unusual, tally, operator.call)
+            if not is_unusual:
                 break
             rows, fields = np.nonzero(unusual)
             self._spell_out(cells, np.delete(np.arange(len(cells.starts)), list(rejections))[rows], fields, rejections)
@@ -109,19 +112,32 @@ class ColumnReader:
         labels = Given(unpack(cells.gather(distinct, limits.ECHO_BYTES, stand_in=EMPTY_OBJECT)), places)
         weights = unpack(cells.gather(starts[:, -3])) if starts.shape[1] > len(self._fields) + 2 else None
         ids = cells.gather(starts[:, -1], limits.ECHO_BYTES)
-        return EventBatch(*columns, cells.data, labels, weights), Receipt(rejections, tally[_MISSING], tally[_CUT], ids)
+        return EventBatch(numbers, tokens, cells.data, labels, weights), Receipt(
+            rejections, tally[_MISSING], tally[_CUT], ids
+        )
 
-    def _read_usual(self, data: Array, starts: Array, unusual: Array, tally: Array) -> tuple[Array, Tokens] | None:
-        """The columns, or None if any cell is unusual."""
+    def bind(self, cells: Cells, checks: Script) -> EventBatch:
+        """The columns of one event, without its label, each time that all `checks` have run and were false."""
+        room, needed = len(cells.data) + len(self._fields), bound(_room, *self._token_cells(cells.data, cells.starts))
+        checks.append(lambda: needed() > room)
+        unusual, tally = np.zeros((1, len(self._fields)), np.bool_), np.zeros((2, len(self._fields)), np.int64)
+        numbers, tokens, _ = self._columns(cells.data, cells.starts, room, unusual, tally, checks.add)
+        return EventBatch(numbers, tokens, cells.data, Given([]), None)
+
+    def _token_cells(self, data: Array, starts: Array) -> tuple[Any, ...]:
+        return data, starts, self._numbers, self._kinds, self._ngrams
+
+    def _columns(
+        self, data: Array, starts: Array, room: int, unusual: Array, tally: Array, call: Call
+    ) -> tuple[Array, Tokens, bool]:
+        """The numbers, the tokens, and whether any cell is unusual."""
         numbers = np.empty((len(starts), self._numbers))
-        runs = len(starts) * len(self._seeds)
-        room = _room(data, starts, self._numbers, self._kinds, self._ngrams)
         hashes, counts, spans = np.empty(room, np.uint64), np.empty(room, np.float32), np.empty(room, np.int64)
-        tokens = Tokens(np.empty(runs + 1, np.int64), hashes, counts, spans)
+        tokens = Tokens(np.empty(len(starts) * len(self._seeds) + 1, np.int64), hashes, counts, spans)
         lexicon = Lexicon(self._characters, self._ngrams, np.empty((2, RECENT), np.uint16))
-        found = _read_numbers(data, starts, numbers, unusual, tally)
-        found |= _read_tokens(data, starts, self._seeds, self._kinds, lexicon, tokens, unusual, tally)
-        return None if found else (numbers, tokens)
+        in_numbers = call(_read_numbers, data, starts, numbers, unusual, tally)
+        in_tokens = call(_read_tokens, data, starts, self._seeds, self._kinds, lexicon, tokens, unusual, tally)
+        return numbers, tokens, bool(in_numbers or in_tokens)
 
     def _spell_out(self, cells: Cells, rows: Array, columns: Array, rejections: dict[int, Rejection]) -> None:
         spelled: list[Any] = []

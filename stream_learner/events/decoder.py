@@ -1,22 +1,26 @@
 """Any accepted form of events into batches of the configured fields."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
 
+from stream_learner import limits
 from stream_learner.config import Features, ModelConfig
 from stream_learner.errors import DataError, suggestion
 from stream_learner.events.batch import EventBatch, Receipt, Rejection
-from stream_learner.events.cells import Cells
+from stream_learner.events.cells import Cells, pack
 from stream_learner.events.columns import ColumnReader
 from stream_learner.events.matrices import is_matrix, matrix_columns
-from stream_learner.events.records import RecordReader
+from stream_learner.events.records import UNPACKABLE, RecordReader
+from stream_learner.jit import Array, Call, Script, kernel
 
 # Pieces of these sizes stay in the processor's cache, and still hide the cost of each call.
 _RECORDS_A_PIECE = 512
 _TABLE_ROWS_A_PIECE = 8192
+_ONE_EVENT_BYTES = 8192
 
 
 class Decoded:
@@ -40,6 +44,13 @@ def root(field: str) -> str:
     return first if rest else field
 
 
+@kernel
+def _pick(starts: Array, columns: Array, out: Array) -> None:
+    for row in range(np.uint64(len(out))):
+        for column in range(np.uint64(len(columns))):
+            out[row, column] = starts[row, np.uint64(columns[column])]
+
+
 class CellReader:
     """Any form of events into cells, a column for each field. A table must have the fields of `features`."""
 
@@ -53,7 +64,7 @@ class CellReader:
             for column, field in enumerate(fields)
             if field.partition(".")[2]
         ]
-        self._records = RecordReader(self._keys)
+        self.records = RecordReader(self._keys)
 
     def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         source: Any = self._from_records
@@ -65,15 +76,22 @@ class CellReader:
         elif self._features and is_matrix(events):
             source = self._from_matrix
         for cells, rejections in source(events):
-            by_key = cells.starts
-            cells.starts = by_key.take(self._key_of_column, axis=1)
-            for column, key, path in self._paths:
-                cells.reach(column, by_key[:, key].copy(), path)
-            yield cells, rejections
+            yield self._by_field(cells, operator.call), rejections
+
+    def bind(self, packed: memoryview, checks: Script) -> Cells:
+        """The cells of the one row that is packed there, each time that `checks` have run."""
+        return self._by_field(Cells.from_packed(packed, 1, len(self._keys), checks.add), checks.add)
+
+    def _by_field(self, by_key: Cells, call: Call) -> Cells:
+        cells = Cells(by_key.data, np.empty((len(by_key.starts), len(self._key_of_column)), np.int64))
+        call(_pick, by_key.starts, self._key_of_column, cells.starts)
+        for column, key, path in self._paths:
+            cells.reach(column, by_key.starts, key, path, call)
+        return cells
 
     def _from_records(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         if type(events) is list and 0 < len(events) <= _RECORDS_A_PIECE:
-            yield self._records.read(events)
+            yield self.records.read(events)
             return
         if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
             raise DataError(
@@ -82,7 +100,7 @@ class CellReader:
             )
         remaining = iter(events)
         while piece := list(islice(remaining, _RECORDS_A_PIECE)):
-            yield self._records.read(piece)
+            yield self.records.read(piece)
 
     def _from_matrix(self, matrix: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         from stream_learner.events import tables
@@ -102,13 +120,36 @@ class Decoder:
     def __init__(self, config: ModelConfig) -> None:
         label, features = config.label, config.features.fields
         weight = [label.weight] if label and label.weight else []
-        self._cells = CellReader([*features, *weight, label.field if label else config.id, config.id], config.features)
-        self._columns = ColumnReader(config.features)
+        self.cells = CellReader([*features, *weight, label.field if label else config.id, config.id], config.features)
+        self.columns = ColumnReader(config.features)
 
     def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
         if isinstance(events, Decoded):
             return iter(events.pieces)
-        return starmap(self._columns.read, self._cells.read(events))
+        return starmap(self.columns.read, self.cells.read(events))
+
+
+class OneEventDecoder:
+    """Reads event after event into the same `batch`, if they are small and hold only usual values."""
+
+    def __init__(self, decoder: Decoder, fields: int) -> None:
+        self._rows, self._packed = decoder.cells.records.rows, memoryview(bytearray(_ONE_EVENT_BYTES + 16 * fields))
+        self.checks = Script()
+        cells = decoder.cells.bind(self._packed.toreadonly(), self.checks)
+        self.batch = decoder.columns.bind(cells, self.checks)
+        self._label_and_id = cells.bind_values(cells.starts[0, -2:], limits.ECHO_BYTES)
+
+    def read(self, event: Any) -> list[Any] | None:
+        """The event's label and id, or None for an event that only `Decoder` can read."""
+        rejections: dict[int, Rejection] = {}
+        try:
+            packed = pack(self._rows([event], rejections))
+        except UNPACKABLE:
+            return None
+        if rejections or len(packed) > len(self._packed):
+            return None
+        self._packed[: len(packed)] = packed
+        return None if any(map(operator.call, self.checks)) else self._label_and_id()
 
 
 def require_fields(fields: Sequence[str], names: Sequence[str], source: str, advice: str = "") -> None:

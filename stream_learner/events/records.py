@@ -12,7 +12,7 @@ from stream_learner.events.batch import Rejection, Unreadable
 from stream_learner.events.cells import Cells, pack
 
 Row = tuple[Any, ...]
-_UNPACKABLE = (OverflowError, UnicodeEncodeError, RecursionError)
+UNPACKABLE = (OverflowError, UnicodeEncodeError, RecursionError)
 _NESTING = 100
 _TOO_DEEP = "nested too deeply"
 
@@ -20,11 +20,11 @@ _TOO_DEEP = "nested too deeply"
 def pack_rows(rows: list[Row], width: int, rejections: dict[int, Rejection]) -> Cells:
     try:
         packed = pack(rows)
-    except _UNPACKABLE:
+    except UNPACKABLE:
         for index, row in enumerate(rows):
             try:
                 pack([row])
-            except _UNPACKABLE:
+            except UNPACKABLE:
                 rows[index] = _packable_row(row, index, rejections)
         packed = pack(rows)
     return Cells.from_packed(packed, len(rows), width)
@@ -96,11 +96,12 @@ class RecordReader:
 
     def read(self, records: Sequence[Any]) -> tuple[Cells, dict[int, Rejection]]:
         rejections: dict[int, Rejection] = {}
-        if all(type(record) is dict for record in records):
-            rows = [tuple(map(record.get, self._keys)) for record in records]
-        else:
-            rows = self._decode_all(records, rejections)
-        return pack_rows(rows, len(self._keys), rejections), rejections
+        return pack_rows(self.rows(records, rejections), len(self._keys), rejections), rejections
+
+    def rows(self, records: Sequence[Any], rejections: dict[int, Rejection]) -> list[Row]:
+        if type(records[0]) is dict and set(map(type, records)) == {dict}:
+            return [tuple(map(record.get, self._keys)) for record in records]
+        return self._decode_all(records, rejections)
 
     def _decode_all(self, records: Sequence[Any], rejections: dict[int, Rejection]) -> list[Row]:
         rows: list[Row] = []

@@ -1,5 +1,6 @@
 """The encoder: scales numbers, forms crosses and gives each token its slot in the table."""
 
+import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +10,7 @@ from stream_learner import limits
 from stream_learner.features import scaling
 from stream_learner.features.hashing import absorb, field_seeds, finish
 from stream_learner.features.scaling import CLIP, LARGEST, Scaled, Scaling
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, Script, bound, inline, kernel
 
 if TYPE_CHECKING:
     from stream_learner.config import Features
@@ -74,6 +75,21 @@ def _cross(
 
 
 @kernel
+def _size_crosses(starts: Array, numbers: int, members: Array, sizes: Array) -> int:
+    total, fields = 0, (len(starts) - 1) // max(len(sizes), 1)
+    for event in range(len(sizes)):
+        for cross in range(len(members)):
+            size = 1
+            for member in members[cross]:
+                if member >= numbers:
+                    run = event * fields + member - numbers
+                    size = min(size * (starts[run + 1] - starts[run]), limits.TOKENS_PER_CROSS)
+            sizes[event, cross] = size
+            total += size
+    return total
+
+
+@kernel
 def _place(
     tokens: "Tokens", z: Array, members: Array, seeds: Array, sizes: Array, mask: int, limit: float, out: Slots
 ) -> None:
@@ -134,20 +150,28 @@ class Encoder:
 
     def encode(self, batch: "EventBatch", learned: Array) -> Encoded:
         """Encode each event with the statistics from before it. Those marked in `learned` update them."""
-        numbers = scaling.scale(self.stats, batch.numbers, learned, self.layout.scaling)
-        size, sizes = int(batch.tokens.starts[-1]), np.empty((len(learned), 0), np.int64)
+        room, sizes = int(batch.tokens.starts[-1]), np.empty((len(learned), len(self._seeds)), np.int64)
         if len(self._seeds):
-            sizes = self._cross_sizes(batch.tokens, len(learned))
-            size += int(sizes.sum())
-        starts = np.empty(len(learned) * len(self._kinds) + 1, np.int64)
-        values, counts = np.empty((2, size), np.float32)
-        hashed = Slots(starts, np.empty(size, np.uint32), values, counts, self._kinds)
-        _place(batch.tokens, numbers.z, self._members, self._seeds, sizes, self.layout.slots - 1, self._limit, hashed)
-        return Encoded(numbers, hashed)
+            room += _size_crosses(batch.tokens.starts, len(self.stats), self._members, sizes)
+        return self._encode(batch, learned, sizes, room, operator.call)
 
-    def _cross_sizes(self, tokens: "Tokens", events: int) -> Array:
-        numbers, fields = len(self.stats), len(self._kinds) - len(self._seeds)
-        lengths = np.ones((events, numbers + fields + 1))  # the last column answers for the -1 of no member
-        lengths[:, numbers:-1] = np.diff(tokens.starts).reshape(events, fields)
-        sizes = np.minimum(lengths[:, self._members].prod(axis=2), limits.TOKENS_PER_CROSS)
-        return np.ascontiguousarray(sizes, np.int64)
+    def bind(self, batch: "EventBatch", learned: Array, checks: Script, script: Script) -> Encoded:
+        """As `encode`, for one event each time that `script` runs, which it may only if all `checks` are false."""
+        room, sizes = len(batch.tokens.hashes), np.empty((1, len(self._seeds)), np.int64)
+        if len(self._seeds):
+            size_crosses, spare = (
+                bound(_size_crosses, batch.tokens.starts, len(self.stats), self._members, sizes),
+                room + sizes.size,
+            )
+            checks.append(lambda: size_crosses() > spare)
+            room += spare
+        return self._encode(batch, learned, sizes, room, script.add)
+
+    def _encode(self, batch: "EventBatch", learned: Array, sizes: Array, room: int, call: Call) -> Encoded:
+        numbers = scaling.scale(self.stats, batch.numbers, learned, self.layout.scaling, call)
+        starts = np.empty(len(learned) * len(self._kinds) + 1, np.int64)
+        values, counts = np.empty(room, np.float32), np.empty(room, np.float32)
+        hashed = Slots(starts, np.empty(room, np.uint32), values, counts, self._kinds)
+        mask = self.layout.slots - 1
+        call(_place, batch.tokens, numbers.z, self._members, self._seeds, sizes, mask, self._limit, hashed)
+        return Encoded(numbers, hashed)

@@ -5,6 +5,7 @@ when nothing is left of it (Misra and Gries, 1982).
 """
 
 import math
+import operator
 from itertools import islice, product
 
 import numpy as np
@@ -16,7 +17,7 @@ from stream_learner.events.tokens import spell_scalar
 from stream_learner.events.values import without_zero_fraction
 from stream_learner.features.encoder import cross_name
 from stream_learner.features.hashing import absorb, field_seeds, finish, uniform
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, inline, kernel
 from stream_learner.state import Table
 
 _WAYS = 4
@@ -87,9 +88,9 @@ class Names:
         rows = _WAYS * math.ceil(features.names / _WAYS) if self._is_on else 0
         self.table = Table.zeros(rows, _TEXT + _TEXT_BYTES // 8, np.int64)
 
-    def note(self, tokens: Tokens, data: Array, learned: Array) -> None:
+    def note(self, tokens: Tokens, data: Array, learned: Array, call: Call = operator.call) -> None:
         if self._is_on:
-            _note_all(self.table, tokens, data, self._seeds, learned, np.empty(_TEXT_BYTES, np.uint8))
+            call(_note_all, self.table, tokens, data, self._seeds, learned, np.empty(_TEXT_BYTES, np.uint8))
 
     def slots(self) -> dict[str, int]:
         """By name. Crosses are listed for all combinations of known names, whether or not those were seen."""

@@ -8,11 +8,12 @@
 """
 
 import math
+import operator
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, inline, kernel
 
 Scaling: TypeAlias = Literal["standard", "range", "row", "none"]
 _STANDARD, _RANGE, _UNSCALED = range(3)
@@ -131,12 +132,19 @@ def _scale(stats: Array, mode: int, learned: Array, out: Scaled) -> None:
                 _observe(stats[field], value)
 
 
-def scale(stats: Array, numbers: Array, learned: Array, scaling: Scaling = "standard") -> Scaled:
+def _to_length_one(numbers: Array, out: Array) -> None:
+    lengths = np.sqrt(np.nansum(np.square(numbers), axis=1, keepdims=True))
+    np.divide(numbers, np.where(lengths > 0, lengths, 1), out)
+
+
+def scale(
+    stats: Array, numbers: Array, learned: Array, scaling: Scaling = "standard", call: Call = operator.call
+) -> Scaled:
     """Scale each event, then update `stats` with it where `learned` says so."""
     if scaling == "row":
-        lengths = np.sqrt(np.nansum(np.square(numbers), axis=1, keepdims=True))
-        numbers = numbers / np.where(lengths > 0, lengths, 1)
+        given, numbers = numbers, np.empty_like(numbers)
+        call(_to_length_one, given, numbers)
     z, means, deviations, *others = np.empty((3 if scaling == "standard" else 5, *numbers.shape))
     out = Scaled(numbers, z, means, deviations, *others or (means, deviations))
-    _scale(stats, _MODES[scaling], learned, out)
+    call(_scale, stats, _MODES[scaling], learned, out)
     return out

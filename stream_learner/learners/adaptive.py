@@ -11,7 +11,7 @@ from stream_learner.features.bins import UNSET_FLAG, place, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.hashing import uniform
 from stream_learner.features.scaling import z_score
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, inline, kernel
 from stream_learner.learners import blend
 from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend, Pairs
 from stream_learner.learners.lane_table import (
@@ -243,8 +243,8 @@ class Adaptive(LinearModel):
             counts,
         )
 
-    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None:
-        _run(self._state, self._task, events, lesson, HORIZONS[horizon], *Row.pair(events, out.shape[1]), out)
+    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array, call: Call) -> None:
+        call(_run, self._state, self._task, events, lesson, HORIZONS[horizon], *Row.pair(events, out.shape[1]), out)
 
     def _weights(self, slots: Array, output: int, horizon: Horizon) -> Array:
         weights = np.zeros(len(slots))

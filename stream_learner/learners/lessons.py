@@ -1,12 +1,13 @@
 """Targets as kernels take them. A regression target gets a running scale, which no single value can spoil."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_learner.events.labels import Targets
 from stream_learner.features import scaling
-from stream_learner.jit import Array, kernel
+from stream_learner.jit import Array, Call, kernel
 
 
 class Lesson(NamedTuple):
@@ -47,15 +48,17 @@ class Teacher:
         self._scale, self._guess = np.zeros((1, scaling.WIDTH)), np.zeros(2)  # the guess, and whether there is one
         self.state = {"target_scale": self._scale, "first_guess": self._guess}
 
-    def lesson(self, targets: Targets) -> Lesson:
+    def lesson(self, targets: Targets, call: Call = operator.call) -> Lesson:
         size = len(targets.values)
         outputs = targets.classes if self._task == "multiclass" else np.ones(size, np.int64)
         if self._task != "regression":
             return Lesson(targets.values, targets.weights, outputs, np.zeros(size), np.ones(size))
-        values = targets.values.copy()
-        scaled = scaling.scale(self._scale, values[:, None], np.isfinite(values), "range")
+        values, is_learned = np.empty(size), np.empty(size, np.bool_)
+        call(np.copyto, values, targets.values)
+        call(np.isfinite, values, is_learned)
+        scaled = scaling.scale(self._scale, values[:, None], is_learned, "range", call)
         lesson = Lesson(values, targets.weights, outputs, scaled.means.ravel(), scaled.deviations.ravel())
-        _settle(lesson, scaled.origins.ravel(), scaled.units.ravel(), self._guess, self._is_centred)
+        call(_settle, lesson, scaled.origins.ravel(), scaled.units.ravel(), self._guess, self._is_centred)
         return lesson
 
     def current_scale(self) -> tuple[float, float]:

@@ -1,7 +1,9 @@
 """What the linear models share: their settings, their table's shape, the target's scale, and their coefficients."""
 
+import operator
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -10,7 +12,7 @@ from pydantic import ConfigDict, Field, model_validator
 from stream_learner.events.labels import Targets
 from stream_learner.features.bins import UNSET_FLAG, RowShape, number_row
 from stream_learner.features.encoder import Encoded, Layout
-from stream_learner.jit import Array, kernel
+from stream_learner.jit import Array, Call, Script, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
@@ -74,7 +76,7 @@ class LinearModel(Learner):
         return cast(Table, self._state.table)
 
     @abstractmethod
-    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None: ...
+    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array, call: Call) -> None: ...
 
     @abstractmethod
     def _weights(self, slots: Array, output: int, horizon: Horizon) -> Array:
@@ -97,9 +99,12 @@ class LinearModel(Learner):
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self._answer(events, Targets.none(len(events.numbers.z), self._classes), horizon)
 
-    def _answer(self, events: Encoded, targets: Targets, horizon: Horizon) -> Array:
+    def bind(self, events: Encoded, targets: Targets | None, horizon: Horizon, script: Script) -> Callable[[], Array]:
+        return self._answer(events, targets or Targets.none(1, self._classes), horizon, script.add).view
+
+    def _answer(self, events: Encoded, targets: Targets, horizon: Horizon, call: Call = operator.call) -> Array:
         out = np.zeros((len(targets.values), max(self._classes, 1)))
-        self._run(events, self._teacher.lesson(targets), horizon, out)
+        self._run(events, self._teacher.lesson(targets, call), horizon, out, call)
         return out
 
     def describe(self, legend: Legend) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_learner.features.bins import RowShape, place, row_buffers, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, Call, inline, kernel
 from stream_learner.learners.base import Horizon
 from stream_learner.learners.lessons import Lesson
 from stream_learner.learners.linear_model import LinearModel, LinearSettings
@@ -130,9 +130,9 @@ class Sgd(LinearModel):
             Table.zeros(self._shape.table_size, 3, np.float64), np.zeros(2), self._small["class_counts"]
         )
 
-    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array) -> None:
+    def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array, call: Call) -> None:
         (slots,), (values,) = row_buffers(events, 1)
-        _run(self._state, self._options, events, lesson, slots, values, np.empty(out.shape[1]), out)
+        call(_run, self._state, self._options, events, lesson, slots, values, np.empty(out.shape[1]), out)
 
     def cool(self, share: float) -> None:
         self._options = self._options._replace(rate=share * self._settings.rate)
