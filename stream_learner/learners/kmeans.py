@@ -15,13 +15,14 @@ import numpy as np
 from pydantic import Field
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.encoder import SPARSE, TEXT, Encoded, Layout
+from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.hashing import uniform
 from stream_learner.features.scaling import REACH, Scaled, clamp
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import lloyd
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
 from stream_learner.learners.distances import DISTANCES, Distance, cost, distance, norm_term, shared_term
+from stream_learner.learners.folding import Folded, fold, unfold
 from stream_learner.state import State, Table
 
 _PULL = 10.0  # an event pulls a centre from at most this many deviations off the mean
@@ -59,30 +60,9 @@ class _State(NamedTuple):
 
 
 class _Point(NamedTuple):
-    columns: Array  # of one event's tokens, without repeats
-    folded: Array  # its value in every token column; all zero between events
+    tokens: Folded
     shared: Array  # [k]
     norms: Array  # [k]
-
-
-@inline
-def _fold(events: Encoded, event: int, point: _Point) -> int:
-    """Fold an event's tokens into `point`, and return how many columns they fill. Each field has length 1."""
-    hashed, numbers, filled = events.hashed, events.numbers.z.shape[1], 0
-    width = np.uint32(max(len(point.folded) - numbers, 1))
-    for run in range(len(hashed.kinds)):
-        start, end = hashed.starts[event * len(hashed.kinds) + run], hashed.starts[event * len(hashed.kinds) + run + 1]
-        share = 1.0 if end - start == 1 or hashed.kinds[run] == SPARSE else 1 / math.sqrt(end - start)
-        for token in range(start, end):
-            slot = hashed.slots[token]
-            column = numbers + slot % width
-            # Words are many, so they get signs: those that share a column then cancel on average.
-            sign = -1.0 if hashed.kinds[run] == TEXT and slot // width & 1 else 1.0
-            if point.folded[column] == 0:
-                point.columns[filled] = column
-                filled += 1
-            point.folded[column] = point.folded[column] + sign * share * hashed.values[token] or 1e-30
-    return filled
 
 
 @inline
@@ -91,8 +71,8 @@ def _nearest(state: _State, events: Encoded, event: int, metric: int, point: _Po
     numbers, shared, norms, own_norm = events.numbers, point.shared, point.norms, 0.0
     for centre in range(len(shared)):
         shared[centre], norms[centre] = 0.0, state.token_norms[centre]
-    for column in point.columns[:filled]:
-        value, centres = point.folded[column], state.centres[column]
+    for column in point.tokens.columns[:filled]:
+        value, centres = point.tokens.values[column], state.centres[numbers.z.shape[1] + column]
         own_norm += norm_term(metric, value)
         for centre in range(len(shared)):
             shared[centre] += shared_term(metric, value, centres[centre])
@@ -132,8 +112,8 @@ def _give(state: _State, events: Encoded, event: int, point: _Point, filled: int
             state.sums[field, centre] += clamp(value, mean, deviation, _PULL)
         else:
             state.sums[field, centre] += state.centres[field, centre] if state.weights[centre] > 0 else mean
-    for column in point.columns[:filled]:
-        state.sums[column, centre] += point.folded[column]
+    for column in point.tokens.columns[:filled]:
+        state.sums[numbers.z.shape[1] + column, centre] += point.tokens.values[column]
 
 
 @kernel
@@ -159,8 +139,8 @@ def _sample(sample: Table, raw: Array, folded: Array, options: _Options) -> None
     place = seen - 1 if seen <= size else int(uniform(options.seed, seen) * min(seen, max(options.memory, size)))
     if 0 <= place < size:
         sample.stamps[place] = seen
-        for column in range(len(folded)):
-            value = raw[column] if column < len(raw) else folded[column]
+        for column in range(len(raw) + len(folded)):
+            value = raw[column] if column < len(raw) else folded[column - len(raw)]
             sample.rows[place, column] = _ABSENT if np.isnan(value) else value
 
 
@@ -169,12 +149,12 @@ def _run(
     state: _State, events: Encoded, first: int, end: int, learn: bool, options: _Options, point: _Point, out: Array
 ) -> None:
     for event in range(first, end):
-        filled = _fold(events, event, point)
+        filled = fold(events.hashed, event, point.tokens)
         centre, found = _nearest(state, events, event, options.metric, point, filled)
         out[event, 0], out[event, 1] = max(centre, 0), distance(options.metric, found)
         if learn:
             state.sample.clock[0] += 1
-            _sample(state.sample, events.numbers.raw[event], point.folded, options)
+            _sample(state.sample, events.numbers.raw[event], point.tokens.values, options)
             spare = 0
             while spare < len(state.weights) and state.weights[spare] > 0:
                 spare += 1
@@ -182,18 +162,18 @@ def _run(
             _give(state, events, event, point, filled, spare if seeds else max(centre, 0))
             if seeds or state.sample.clock[0] % options.batch_size == 0:
                 _end_mini_batch(state, events.numbers.z.shape[1], 1.0 if seeds else options.keep, options.metric)
-        for column in point.columns[:filled]:
-            point.folded[column] = 0.0
+        unfold(point.tokens, filled)
+
+
+def _scaled_numbers(rows: Array, scale: Scaled, reach: float) -> Array:
+    """`scale` is that of one event. A missing number counts as the mean."""
+    numbers, spread = rows[:, : len(scale.means)], reach * scale.deviations
+    numbers = np.where(numbers == _ABSENT, scale.means, numbers).clip(scale.means - spread, scale.means + spread)
+    return np.divide(numbers - scale.origins, scale.units, out=np.zeros(numbers.shape), where=scale.units > 0)
 
 
 def _scaled(rows: Array, scale: Scaled, reach: float) -> Array:
-    """`scale` is that of one event. A missing number counts as the mean."""
-    rows = rows.copy()
-    numbers = rows[:, : len(scale.means)]
-    spread = reach * scale.deviations
-    numbers[:] = np.where(numbers == _ABSENT, scale.means, numbers).clip(scale.means - spread, scale.means + spread)
-    numbers[:] = np.divide(numbers - scale.origins, scale.units, out=np.zeros(numbers.shape), where=scale.units > 0)
-    return rows
+    return np.hstack([_scaled_numbers(rows, scale, reach), rows[:, len(scale.means) :]])
 
 
 class KMeans(Learner):
@@ -241,12 +221,12 @@ class KMeans(Learner):
 
     def _point(self) -> _Point:
         columns, k = self._state.centres.shape
-        return _Point(np.empty(columns, np.uint32), np.zeros(columns), np.empty(k), np.empty(k))
+        return _Point(Folded.empty(columns - len(self._layout.numbers)), np.empty(k), np.empty(k))
 
     def _next_review(self) -> int:
         last, size = int(self._state.reviewed_at[0]), len(self._state.sample.rows)
         longest = max(size, min(_SAMPLES_BETWEEN_REVIEWS * size, self._options.memory))
-        return last + int(min(max(last // 2, 2 * self._settings.k), longest))
+        return last + int(min(max(last, 2 * self._settings.k), longest))
 
     def _review(self, scale: Scaled) -> None:
         state, k, numbers = self._state, self._settings.k, len(scale.means)
@@ -254,7 +234,7 @@ class KMeans(Learner):
         rows, live = state.sample.rows[: max(seen, 1)], np.flatnonzero(state.weights)
         if not len(live):
             return
-        points = lloyd.Points.of(_scaled(rows, scale, _PULL), self._options.metric)
+        points = lloyd.Points.of(rows, self._options.metric, _scaled_numbers(rows, scale, _PULL))
         current = _scaled(state.centres.T[live], scale, _PULL)
         tuned = lloyd.refine(points, current)
         starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * (_RESTARTS if k <= _MANY_CENTRES else 1)]

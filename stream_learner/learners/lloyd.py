@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.hashing import uniform
-from stream_learner.jit import Array, kernel
-from stream_learner.learners.distances import EUCLIDEAN, MANHATTAN, cost, norm_term, shared_term
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.distances import EUCLIDEAN, cost, norm_term, shared_term
+from stream_learner.learners.draws import uniforms
 
+_GROUP = 4  # centres that one pass over a point serves; their sums do not wait for each other
 _STEPS = 20
 _SETTLED = 0.999
 
@@ -27,19 +28,18 @@ class Points(NamedTuple):
     metric: int
 
     @classmethod
-    def of(cls, dense: Array, metric: int) -> Self:
-        rows, columns = np.divmod(np.flatnonzero(dense != 0), dense.shape[1] or 1)
-        starts = np.searchsorted(rows, np.arange(len(dense) + 1))
-        values = dense[rows, columns]
-        norms = np.bincount(rows, np.abs(values) if metric == MANHATTAN else np.square(values), len(dense)).astype(
-            float
-        )
-        return cls(starts, columns.astype(np.uint32), values, norms, dense.shape[1], metric)
+    def of(cls, dense: Array, metric: int, first_columns: Array | None = None) -> Self:
+        """`first_columns` take the place of those of `dense`."""
+        first_columns = np.empty((len(dense), 0)) if first_columns is None else np.ascontiguousarray(first_columns)
+        room, size = dense.size + 1, len(dense)  # what is never written takes no memory
+        arrays = np.zeros(size + 1, np.int64), np.empty(room, np.uint32), np.empty(room), np.zeros(size)
+        points = cls(*arrays, dense.shape[1], metric)
+        _compress(np.ascontiguousarray(dense), first_columns, points)
+        return points
 
     def dense(self, rows: Array) -> Array:
         out = np.zeros((len(rows), self.width))
-        for row, start, end in zip(out, self.starts[rows], self.starts[rows + 1], strict=True):
-            row[self.columns[start:end]] = self.values[start:end]
+        _add_up(self, rows, np.arange(len(rows)), out)
         return out
 
 
@@ -50,45 +50,75 @@ class Fit(NamedTuple):
 
 
 @kernel
+def _compress(dense: Array, first_columns: Array, points: Points) -> None:
+    end = 0
+    for point in range(len(dense)):
+        for column in range(dense.shape[1]):
+            value = first_columns[point, column] if column < first_columns.shape[1] else dense[point, column]
+            if value != 0:
+                points.columns[end], points.values[end] = column, value
+                points.norms[point] += norm_term(points.metric, value)
+                end += 1
+        points.starts[point + 1] = end
+
+
+@inline
+def _span(points: Points, point: int) -> tuple[np.uint64, np.uint64]:
+    return np.uint64(points.starts[point]), np.uint64(points.starts[point + 1])
+
+
+@kernel
 def _costs(points: Points, centres: Array, out: Array) -> None:
-    metric = points.metric
+    metric, last = points.metric, len(centres) - 1
+    for first in range(0, len(centres), _GROUP):
+        a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        for point in range(out.shape[1]):
+            with_a = with_b = with_c = with_d = 0.0
+            start, end = _span(points, point)
+            for at in range(start, end):
+                value, column = points.values[at], points.columns[at]
+                with_a += shared_term(metric, value, centres[a, column])
+                with_b += shared_term(metric, value, centres[b, column])
+                with_c += shared_term(metric, value, centres[c, column])
+                with_d += shared_term(metric, value, centres[d, column])
+            out[a, point], out[b, point], out[c, point], out[d, point] = with_a, with_b, with_c, with_d
     for centre in range(len(centres)):
-        coordinates, norm = centres[centre], 0.0
-        for value in coordinates:
+        norm = 0.0
+        for value in centres[centre]:
             norm += norm_term(metric, value)
         for point in range(out.shape[1]):
-            shared = 0.0
-            for at in range(np.uint64(points.starts[point]), np.uint64(points.starts[point + 1])):
-                shared += shared_term(metric, points.values[at], coordinates[points.columns[at]])
-            out[centre, point] = cost(metric, shared, points.norms[point], norm)
+            out[centre, point] = cost(metric, out[centre, point], points.norms[point], norm)
 
 
 def costs(points: Points, centres: Array) -> Array:
     """[centres, points]"""
-    out = np.empty((len(centres), len(points.starts) - 1))
+    out = np.empty((len(centres), len(points.norms)))
     _costs(points, np.ascontiguousarray(centres), out)
     return out
 
 
 @kernel
-def _add_up(points: Points, owners: Array, sums: Array) -> None:
-    for point in range(len(owners)):
-        for at in range(points.starts[point], points.starts[point + 1]):
-            sums[owners[point], points.columns[at]] += points.values[at]
+def _choose(costs: Array, owners: Array, least: Array) -> None:
+    """NumPy's `argmin` over the first axis takes several times as long."""
+    for centre in range(len(costs)):
+        for point in range(len(owners)):
+            owners[point] = centre if costs[centre, point] < least[point] else owners[point]
+            least[point] = min(least[point], costs[centre, point])
 
 
 @kernel
-def _draw(seed: int, out: Array) -> None:
-    for index in range(len(out)):
-        out[index] = uniform(seed, index)
+def _add_up(points: Points, chosen: Array, owners: Array, sums: Array) -> None:
+    for index in range(len(chosen)):
+        (start, end), total = _span(points, chosen[index]), sums[owners[index]]
+        for at in range(start, end):
+            total[points.columns[at]] += points.values[at]
 
 
 def grow(points: Points, centres: Array, k: int, seed: int) -> Array:
     """Add centres by k-means++ until there are `k`, or until every point has its own."""
-    draws = np.empty((k, 2 + int(math.log(k))))
-    _draw(seed, draws.reshape(-1))
+    draws = uniforms(seed, k, 2 + int(math.log(k)))
     if not len(centres):
-        centres = points.dense((draws[0, :1] * (len(points.starts) - 1)).astype(np.int64))
+        centres = points.dense((draws[0, :1] * len(points.norms)).astype(np.int64))
     nearest = costs(points, centres).min(axis=0)
     while len(centres) < k and nearest.any():
         odds = np.cumsum(nearest)
@@ -100,13 +130,14 @@ def grow(points: Points, centres: Array, k: int, seed: int) -> Array:
 
 
 def refine(points: Points, centres: Array) -> Fit:
-    centres, total = centres.copy(), math.inf
+    centres, total, everyone = centres.copy(), math.inf, np.arange(len(points.norms))
     for _ in range(_STEPS):
-        distances = costs(points, centres)
-        owners, previous, total = distances.argmin(axis=0), total, float(distances.min(axis=0).sum())
+        owners, least = np.zeros(len(everyone), np.int64), np.full(len(everyone), np.inf)
+        _choose(costs(points, centres), owners, least)
+        previous, total = total, float(least.sum())
         sizes, sums = np.bincount(owners, minlength=len(centres)), np.zeros(centres.shape)
-        _add_up(points, owners, sums)
-        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
+        _add_up(points, everyone, owners, sums)
+        np.divide(sums, sizes[:, None], out=centres, where=sizes[:, None] > 0)
         if total >= _SETTLED * previous:
             break
     return Fit(centres, sizes, total)
