@@ -155,6 +155,9 @@ def _learner_settings(value: Any) -> Any:
     return learner_class(value["kind"]).Settings.model_validate(value)
 
 
+AnyLearnerSettings = Annotated[SerializeAsAny[LearnerSettings], BeforeValidator(_learner_settings)]
+
+
 class ModelConfig(Settings):
     """What a model is made from. This part, and no other, is stored in checkpoints."""
 
@@ -162,10 +165,7 @@ class ModelConfig(Settings):
     id: FieldName = "id"
     features: Features
     label: Label | None = None
-    models: dict[Name, Annotated[SerializeAsAny[LearnerSettings], BeforeValidator(_learner_settings)]] = Field(
-        min_length=1,
-        max_length=limits.MODELS,
-    )
+    models: dict[Name, AnyLearnerSettings] = Field(min_length=1, max_length=limits.MODELS)
 
     @model_validator(mode="before")
     @classmethod
@@ -180,14 +180,14 @@ class ModelConfig(Settings):
         if self.label and self.label.field in self.features.fields:
             raise ValueError(f"the label {self.label.field!r} is also listed as a feature")
         for name, settings in self.models.items():
-            tasks = learner_class(settings.kind).tasks
-            if "clustering" in tasks:
+            if "clustering" in learner_class(settings.kind).tasks:
                 continue
             if self.label is None:
                 raise ValueError(f"model {name!r} ({settings.kind}) needs a label; without one, use kind: kmeans")
-            if self.label.task not in tasks:
+            if any(self.label.task not in learner_class(kind).tasks for kind in settings.kinds):
                 able = ", ".join(kind for kind in KINDS if self.label.task in learner_class(kind).tasks)
-                raise ValueError(f"model {name!r} ({settings.kind}) cannot do {self.label.task}; these can: {able}")
+                kinds = " of ".join(settings.kinds)
+                raise ValueError(f"model {name!r} ({kinds}) cannot do {self.label.task}; these can: {able}")
         return self
 
     @property

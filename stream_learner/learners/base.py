@@ -20,6 +20,11 @@ NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many
 class LearnerSettings(Settings):
     kind: str
 
+    @property
+    def kinds(self) -> list[str]:
+        """This kind, and any that it is made of. Each must suit the task."""
+        return [self.kind]
+
 
 class Legend(NamedTuple):
     """What a learner needs to describe itself in the user's terms."""

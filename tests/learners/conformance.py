@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from stream_learner import Pipeline
 from stream_learner.checkpoints import format
 from stream_learner.metrics.measures import judged
 from stream_learner.metrics.scorecard import Scorecard
@@ -134,6 +135,24 @@ def it_learns(make):
     assert learned == (4000 if task == "clustering" else model.events_learned)
 
 
+def an_event_counts_as_much_as_it_weighs(make):
+    """Labels are coin flips, but heads weigh nine times as much. Then come the most extreme weights."""
+    config = make().config
+    if (task := config.task_of("main")) == "clustering":
+        return
+    model = Pipeline.from_config(config.model_part() | {"label": config.model_part()["label"] | {"weight": "w"}})
+    tails, heads = (0, 1) if task == "regression" else ("no", "yes")
+    flips = [False, *(np.random.default_rng(0).random(2000) < 0.5)]
+    events = [
+        event | {"y": heads if flip else tails, "w": 1.8 if flip else 0.2}
+        for event, flip in zip(streams.events(len(flips)), flips, strict=True)
+    ]
+    assert 0.75 < model.learn(events).outputs["main"].rows[-500:, -1].mean() < 1
+    rows = model.learn([event | {"w": 1e6 if index % 2 else 1e-300} for index, event in enumerate(events[:100])])
+    assert np.isfinite(rows.outputs["main"].rows).all()
+    assert all(np.isfinite(array).all() for array in flat_arrays(model.state))
+
+
 def any_finite_state_is_safe(make):
     """A model file is checked for shapes and indices only, so kernels must not trust its other contents."""
     for value in (-7, 1 << 40):
@@ -157,5 +176,6 @@ CHECKS = [
     extreme_values_leave_everything_finite,
     unlabelled_events_teach_only_clustering,
     it_learns,
+    an_event_counts_as_much_as_it_weighs,
     any_finite_state_is_safe,
 ]

@@ -13,6 +13,9 @@ VARIANTS = {
     "kmeans": [{"half_life": 500}, {"distance": "tanimoto"}],
     "logistic": [{"bins": False}, PENALISED],
     "linear": [PENALISED, {"solver": "exact"}],
+    "mlp": [{"hidden": [16, 8]}],
+    "svm": [{"kernel": "linear"}],
+    "knn": [{"window": 200, "weighting": "distance", "distance": "cosine"}],
 }
 CASES = [
     pytest.param(kind, task, settings, id="-".join([kind, task, *settings]))
@@ -58,6 +61,10 @@ def invents_labels(self, events, targets, learn):
     return learn(self, events, targets._replace(values=np.nan_to_num(targets.values)))
 
 
+def ignores_weights(self, events, targets, learn):
+    return learn(self, events, targets._replace(weights=np.ones(len(targets.values))))
+
+
 def never_learns(self, events, targets, learn):
     return self.predict(events, "next")
 
@@ -72,6 +79,7 @@ def never_learns(self, events, targets, learn):
         (conformance.extreme_values_leave_everything_finite, overflows),
         (conformance.unlabelled_events_teach_only_clustering, invents_labels),
         (conformance.it_learns, never_learns),
+        (conformance.an_event_counts_as_much_as_it_weighs, ignores_weights),
     ],
 )
 def test_check_catches_a_broken_learner(check, broken, monkeypatch):

@@ -1,0 +1,91 @@
+"""Online Platt scaling (Platt, 1999): from a score for each class to probabilities.
+
+    probabilities = softmax(slope * scores + offsets)
+
+For two classes that is Platt's sigmoid. Each event takes a Newton step on its log loss, with the curvature summed
+over recent events. The slope stays positive, so a ranking is never turned over.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from stream_learner.events.labels import Targets
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.links import MULTICLASS, respond
+
+_SLOPE, _CURVATURE = range(2)
+_OFFSET, _OWN_CURVATURE, _JOINT_CURVATURE = range(3)
+_KEEP = 0.999
+_SLOPE_RIDGE, _OFFSET_RIDGE = 1.0, 3.0
+_LEAST_SLOPE, _MOST_SLOPE = 1e-3, 100.0
+_LONGEST_STEP = 0.5
+
+
+class _State(NamedTuple):
+    slope: Array
+    offsets: Array  # a row for each class
+
+
+@inline
+def _short(step: float) -> float:
+    return min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
+
+
+@inline
+def _step(state: _State, scores: Array, chances: Array, target: int, weight: float) -> None:
+    """The Hessian is taken as diagonal but for the slope's row and column, so its Schur complement solves it."""
+    mean = 0.0
+    for index in range(len(chances)):
+        mean += chances[index] * scores[index]
+    state.slope[_CURVATURE] *= _KEEP
+    pull, explained = weight * (scores[target] - mean), 0.0
+    for index in range(len(chances)):
+        row, share, centred = state.offsets[index], weight * chances[index], scores[index] - mean
+        state.slope[_CURVATURE] += share * centred * centred
+        row[_OWN_CURVATURE] = _KEEP * row[_OWN_CURVATURE] + share
+        row[_JOINT_CURVATURE] = _KEEP * row[_JOINT_CURVATURE] + share * centred
+        ratio = row[_JOINT_CURVATURE] / (row[_OWN_CURVATURE] + _OFFSET_RIDGE)
+        explained += ratio * row[_JOINT_CURVATURE]
+        pull -= ratio * (weight * (index == target) - share)
+    before = state.slope[_SLOPE]
+    slope = before + _short(pull / (max(state.slope[_CURVATURE] - explained, 0.0) + _SLOPE_RIDGE))
+    state.slope[_SLOPE] = min(max(slope, _LEAST_SLOPE), _MOST_SLOPE)
+    for index in range(len(chances)):
+        row = state.offsets[index]
+        pull = weight * ((index == target) - chances[index]) - row[_JOINT_CURVATURE] * (state.slope[_SLOPE] - before)
+        row[_OFFSET] += _short(pull / (row[_OWN_CURVATURE] + _OFFSET_RIDGE))
+
+
+@kernel
+def _run(state: _State, scores: Array, targets: Targets, out: Array) -> None:
+    for event in range(len(out)):
+        known, target = targets.classes[event], targets.values[event]
+        chances = out[event, :known]
+        for index in range(known):
+            chances[index] = state.slope[_SLOPE] * scores[event, index] + state.offsets[index, _OFFSET]
+        respond(MULTICLASS, chances, known)
+        if target < known:
+            _step(state, scores[event], chances, int(target), targets.weights[event])
+
+
+class Calibration:
+    """A learner keeps `state` among its own."""
+
+    def __init__(self, classes: int) -> None:
+        self._state = _State(np.array([1.0, 0.0]), np.zeros((classes, 3)))
+        self.state = {f"calibration_{name}": array for name, array in self._state._asdict().items()}
+
+    def probabilities(self, scores: Array, targets: Targets) -> Array:
+        """Answer for each event, then learn it if it has a target."""
+        out = np.zeros(scores.shape)
+        _run(self._state, scores, targets, out)
+        return out
+
+    def inherit(self, old: Self) -> None:
+        classes = min(len(self._state.offsets), len(old._state.offsets))
+        self._state.slope[:], self._state.offsets[:classes] = old._state.slope, old._state.offsets[:classes]
+
+    def describe(self, classes: list[str]) -> dict[str, Any]:
+        offsets = dict(zip(classes, self._state.offsets[:, _OFFSET].tolist(), strict=False))
+        return {"slope": float(self._state.slope[_SLOPE]), "offsets": offsets}

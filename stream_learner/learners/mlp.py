@@ -1,0 +1,195 @@
+"""A multilayer perceptron over the hashed features and soft bins, learned by back-propagation, an event at a time.
+
+The first layer is a table with a row for each feature, so an event costs only what it holds. A hashed row
+starts at zero, which makes an unseen category no evidence. Units are leaky rectifiers with a ceiling.
+Each row takes AdaGrad steps, divided by the size of its layer's input, so one rate suits any number of fields.
+"""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field
+
+from stream_learner.events.labels import Targets
+from stream_learner.features.bins import RowShape, row_buffers, sparse_row
+from stream_learner.features.encoder import Encoded, Layout
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.adagrad import add_square, pace
+from stream_learner.learners.base import LearnerSettings, Legend, Pairs
+from stream_learner.learners.draws import normals
+from stream_learner.learners.lessons import Lesson, Teacher
+from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
+from stream_learner.learners.supervised import Supervised, check_size
+from stream_learner.learners.vectors import add_scaled, dot, fill
+from stream_learner.state import State, Table
+
+_LEAK, _CEILING = np.float32(0.05), np.float32(30)
+_FIRST_RATE, _HIDDEN_RATE, _OUTPUT_RATE = 4.8, 0.2, 0.75
+_KEEP, _DAMPING = 0.9997, 0.01
+_NEGLIGIBLE_ERROR, _LARGEST_ERROR = 1e-5, 5.0
+_BIAS = -2
+
+
+class MlpSettings(LearnerSettings):
+    hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(default=(64,), min_length=1, max_length=8)
+    rate: float = Field(default=1.0, gt=0, le=100)
+    bins: bool = True
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class _State(NamedTuple):
+    table: Table  # for each feature: its weights into the first layer, and AdaGrad's sum
+    units: Table  # for each unit above the first layer: its weights from the layer below, its bias, and AdaGrad's sum
+
+
+class _Options(NamedTuple):
+    link: int
+    shape: RowShape
+    starts: Array  # of each layer among all units, the outputs being the last layer; then their end
+    rate: float
+
+
+class _Work(NamedTuple):
+    slots: Array
+    values: Array
+    signals: Array  # of each unit
+    errors: Array  # the loss's slope in each unit's input
+    responses: Array
+
+
+@kernel
+def _forward(state: _State, options: _Options, work: _Work, size: int, outputs: int) -> None:
+    starts, first, last = options.starts, options.starts[1], len(options.starts) - 2
+    below = work.signals[:first]
+    fill(below, 0.0)
+    for index in range(size):
+        add_scaled(below, work.values[index], state.table.rows[work.slots[index]], first)
+    for layer in range(1, last + 1):
+        for unit in range(len(below)):
+            below[unit] = min(max(below[unit], _LEAK * below[unit], -_CEILING), _CEILING)
+        end = starts[layer] + outputs if layer == last else starts[layer + 1]
+        for unit in range(starts[layer], end):
+            row = state.units.rows[unit - first]
+            work.signals[unit] = dot(below, row) + row[_BIAS]
+        below = work.signals[starts[layer] : end]
+    for output in range(outputs):
+        work.responses[output] = below[output]
+    respond(options.link, work.responses, outputs)
+
+
+@inline
+def _teach_layers(units: Table, options: _Options, work: _Work, outputs: int) -> None:
+    """From the outputs' errors down to the first layer's."""
+    starts, first, last = options.starts, options.starts[1], len(options.starts) - 2
+    units.clock[0] += 1
+    for layer in range(last, 0, -1):
+        below, errors = work.signals[starts[layer - 1] : starts[layer]], work.errors[starts[layer - 1] : starts[layer]]
+        fill(errors, 0.0)
+        rate = options.rate * (_OUTPUT_RATE if layer == last else _HIDDEN_RATE) / (dot(below, below) + 1)
+        for unit in range(starts[layer], starts[layer] + outputs if layer == last else starts[layer + 1]):
+            error, row = np.float64(work.errors[unit]), units.rows[unit - first]
+            if abs(error) > _NEGLIGIBLE_ERROR:
+                add_scaled(errors, error, row, len(errors))
+                step = -rate * error * pace(add_square(row, error * error, _KEEP), _DAMPING)
+                add_scaled(row, step, below, len(below))
+                row[_BIAS] += step
+                units.stamps[unit - first] = units.clock[0]
+        for unit in range(len(errors)):
+            errors[unit] = errors[unit] if below[unit] > 0 else _LEAK * errors[unit]
+
+
+@inline
+def _teach_features(table: Table, options: _Options, work: _Work, size: int) -> None:
+    table.clock[0] += 1
+    errors = work.errors[: options.starts[1]]
+    square, rate = dot(errors, errors), options.rate * _FIRST_RATE / math.sqrt(dot(work.values[:size], work.values))
+    for index in range(size if square > 0 else 0):
+        value, row = np.float64(work.values[index]), table.rows[work.slots[index]]
+        add_scaled(
+            row, -rate * value * pace(add_square(row, value * value * square, _KEEP), _DAMPING), errors, len(errors)
+        )
+        table.stamps[work.slots[index]] = table.clock[0]
+
+
+@kernel
+def _run(state: _State, options: _Options, events: Encoded, lesson: Lesson, work: _Work, out: Array) -> None:
+    link = options.link
+    for event in range(len(out)):
+        target, outputs = lesson.values[event], lesson.outputs[event]
+        size = sparse_row(options.shape, events.hashed, event, events.numbers.z[event], work.slots, work.values)
+        _forward(state, options, work, size, outputs)
+        write_answer(link, work.responses, outputs, lesson.means[event], lesson.deviations[event], out[event])
+        if not np.isfinite(target):
+            continue
+        if link == REGRESSION:
+            target = standardised(target, lesson.means[event], lesson.deviations[event])
+        elif link == MULTICLASS and target >= outputs:  # the first event of its class
+            outputs = int(target) + 1
+            _forward(state, options, work, size, outputs)
+        for output in range(outputs):
+            error = min(max(work.responses[output] - aim(link, target, output), -_LARGEST_ERROR), _LARGEST_ERROR)
+            work.errors[options.starts[-2] + output] = lesson.weights[event] * error
+        _teach_layers(state.units, options, work, outputs)
+        _teach_features(state.table, options, work, size)
+
+
+def _first_state(widths: list[int], shape: RowShape, numbers: int, seed: int) -> _State:
+    """He's (2015) random weights. They follow from the seed, so a row needs no saving until it changes."""
+    table = Table.zeros(shape.table_size, widths[0] + 1, np.float32)
+    table.rows[shape.first_own :, :-1] = normals(seed, shape.own_rows, widths[0]) * math.sqrt(2 / (numbers + 1))
+    units, first = Table.zeros(sum(widths[1:]), max(widths[:-1]) + 2, np.float32), 0
+    for layer in range(1, len(widths)):
+        below, width, gain = widths[layer - 1], widths[layer], 1 if layer == len(widths) - 1 else 2
+        weights = normals(seed + (layer << 32), width, below) * math.sqrt(gain / below)
+        units.rows[first : first + width, :below], first = weights, first + width
+    return _State(table, units)
+
+
+class Mlp(Supervised):
+    Settings = MlpSettings
+    tasks = frozenset(LINKS)
+
+    def __init__(self, settings: MlpSettings, layout: Layout) -> None:
+        self._settings, self._teacher = settings, Teacher(layout.task)
+        shape = RowShape.of(replace(layout, task="binary"), settings.bins, intercept=True)  # classes share the rows
+        widths = [*settings.hidden, layout.classes if layout.task == "multiclass" else 1]
+        check_size(4 * shape.table_size * widths[0], "mlp", "features.bits or the first of hidden")
+        self._options = _Options(LINKS[layout.task], shape, np.cumsum([0, *widths]), settings.rate)
+        self._state = _first_state(widths, shape, len(layout.numbers), settings.seed)
+
+    @property
+    def state(self) -> State:
+        return self._teacher.state | self._state._asdict()
+
+    def learn(self, events: Encoded, targets: Targets) -> Array:
+        out = self._blank_answers(targets)
+        (slots,), (values,) = row_buffers(events, 1)
+        signals, errors = np.empty((2, self._options.starts[-1]), np.float32)
+        work = _Work(slots, values, signals, errors, np.empty(out.shape[1]))
+        _run(self._state, self._options, events, self._teacher.lesson(targets), work, out)
+        return out
+
+    def cool(self, share: float) -> None:
+        self._options = self._options._replace(rate=share * self._settings.rate)
+
+    def describe(self, legend: Legend) -> dict[str, Any]:
+        table = self._state.table
+        used = int(np.count_nonzero(table.stamps))
+        return {"events_learned": int(table.clock[0]), "hidden": list(self._settings.hidden), "inputs_in_use": used}
+
+    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
+        shape, old_shape, (table, units) = self._options.shape, old._options.shape, self._state
+        same_layers = np.array_equal(self._options.starts[:-1], old._options.starts[:-1])
+        if not same_layers or (shape.first_own, shape.bins) != (old_shape.first_own, old_shape.bins):
+            return False
+        rows, kept = shape.rows_of(numbers[0]), np.arange(min(len(units.rows), len(old._state.units.rows)))
+        table.copy_rows(rows, old._state.table, old_shape.rows_of(numbers[1]))
+        units.copy_rows(kept, old._state.units, kept)
+        # A new number joins as an unseen category does. Its rows are stamped, as they no longer follow from the seed.
+        new = np.setdiff1d(np.arange(shape.first_own, shape.table_size), rows)
+        table.rows[new], table.stamps[new] = 0, table.clock[0]
+        for name, array in self._teacher.state.items():
+            array[...] = old._teacher.state[name]
+        return True

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+
+from stream_learner.events.labels import Targets
+from stream_learner.jit import kernel
+from stream_learner.learners import fourier
+from stream_learner.learners.calibration import Calibration
+from stream_learner.learners.folding import Folded
+from tests.support import streams
+
+
+@kernel
+def transform_all(frequencies, points, folded, out):
+    for index in range(len(points)):
+        fourier.transform(frequencies, points[index], folded, 0, out[index])
+
+
+def test_fourier_features_multiply_to_the_rbf_kernel():
+    points, features = np.random.default_rng(0).normal(size=(30, 3)), np.empty((30, 20_000), np.float32)
+    transform_all(fourier.frequencies(3, 20_000, 0.3, seed=0), points, Folded.empty(0), features)
+    np.testing.assert_allclose(features @ features.T, rbf_kernel(points, gamma=0.3), atol=0.03)
+
+
+@pytest.mark.parametrize("offsets", [[0, -2], [1, 0, -1, 0]])
+def test_calibration_finds_the_true_probabilities(offsets):
+    random, size = np.random.default_rng(0), 10_000
+    scores = random.normal(size=(size, len(offsets))) - np.arange(len(offsets)) * 0.2
+    labels = (2.5 * scores + offsets + random.gumbel(size=scores.shape)).argmax(axis=1)
+    targets = Targets(labels.astype(float), np.full(size, len(offsets)), np.ones(size))
+    found = Calibration(len(offsets)).probabilities(scores, targets)
+    assert np.abs(found - softmax(2.5 * scores + offsets, axis=1))[1000:].mean() < 0.015
+
+
+def test_an_event_beyond_the_margin_moves_no_weight():
+    model = streams.pipeline("svm", {"number": ["a"], "scaling": "none"}, kernel="linear", bins=False)
+    model.learn([{"a": 1, "y": "yes"}, {"a": -1, "y": "no"}] * 50)
+    before = model.state["models/main/table"].rows.copy()
+    assert before[model.layout.slots : model.layout.slots + 2, 0] == pytest.approx(
+        [0, 1], abs=1e-3
+    )  # the widest margin
+    model.learn([{"a": 3, "y": "yes"}])
+    assert np.array_equal(model.state["models/main/table"].rows, before)
+
+
+def test_a_rare_and_noisy_class_is_still_ranked():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=30_000)
+    frame = pd.DataFrame({"a": numbers, "y": random.logistic(size=len(numbers)) < numbers - 3})
+    scores = streams.pipeline("svm", {"number": ["a"]}, {"field": "y"}).learn(frame).score
+    assert roc_auc_score(frame["y"], scores) > roc_auc_score(frame["y"], numbers) - 0.08
