@@ -173,6 +173,10 @@ class Pipeline:
         return "near" if events_behind**2 <= NEAR_EVENTS * max(self.events_learned / 3, 4 * NEAR_EVENTS) else "far"
 
     @property
+    def events_seen(self) -> int:
+        return int(self.counts[_SEEN])
+
+    @property
     def events_learned(self) -> int:
         """Events with a usable label; every accepted event where all models are clusterings."""
         return int(self.counts[_LEARNED])
@@ -193,7 +197,7 @@ class Pipeline:
         }
         return {
             "name": self.config.name,
-            "events_seen": int(self.counts[_SEEN]),
+            "events_seen": self.events_seen,
             "events_learned": self.events_learned,
             "classes": self.labels.classes,
             "models": {

@@ -18,6 +18,7 @@ from stream_learner.events.values import without_zero_fraction
 from stream_learner.features.encoder import cross_name
 from stream_learner.features.hashing import absorb, field_seeds, finish, uniform
 from stream_learner.jit import Array, Call, inline, kernel
+from stream_learner.merge import Rows
 from stream_learner.state import Table
 
 _WAYS = 4
@@ -91,6 +92,10 @@ class Names:
     def note(self, tokens: Tokens, data: Array, learned: Array, call: Call = operator.call) -> None:
         if self._is_on:
             call(_note_all, self.table, tokens, data, self._seeds, learned, np.empty(_TEXT_BYTES, np.uint8))
+
+    def merge(self, rows: Rows) -> None:
+        """Of two tokens in one row, the more frequent stays."""
+        rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.index, _COUNT]))
 
     def slots(self) -> dict[str, int]:
         """By name. Crosses are listed for all combinations of known names, whether or not those were seen."""

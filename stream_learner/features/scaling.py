@@ -148,3 +148,20 @@ def scale(
     out = Scaled(numbers, z, means, deviations, *others or (means, deviations))
     call(_scale, stats, _MODES[scaling], learned, out)
     return out
+
+
+def merge(stored: Array, own: Array, base: Array, share: float) -> None:
+    """Pool a trainer's statistics into `stored`. Where others changed them too, its own weigh by its `share`."""
+    is_changed, is_alone = (own != base).any(axis=1), (stored == base).all(axis=1) | (stored[:, _COUNT] == 0)
+    pooled = is_changed & ~is_alone & (own[:, _COUNT] > 0)
+    ours, theirs = own[pooled].T.copy(), stored[pooled].T
+    weight = share * ours[_COUNT] / (share * ours[_COUNT] + (1 - share) * theirs[_COUNT])
+    step = ours[MEAN] - theirs[MEAN]
+    ours[_VARIANCE] = weight * ours[_VARIANCE] + (1 - weight) * (theirs[_VARIANCE] + weight * step * step)
+    ours[MEAN], ours[DEVIATION] = theirs[MEAN] + weight * step, np.sqrt(ours[_VARIANCE]) * (ours[_VARIANCE] > _TINY)
+    ours[_COUNT] = np.minimum(theirs[_COUNT] + np.maximum(ours[_COUNT] - base[pooled, _COUNT], 0), _MEMORY)
+    ours[_LOWEST], ours[_HIGHEST] = (
+        np.minimum(ours[_LOWEST], theirs[_LOWEST]),
+        np.maximum(ours[_HIGHEST], theirs[_HIGHEST]),
+    )
+    stored[pooled], stored[is_changed & is_alone] = ours.T, own[is_changed & is_alone]

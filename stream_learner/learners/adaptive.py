@@ -51,6 +51,7 @@ from stream_learner.learners.links import (
     standardised,
     write_answer,
 )
+from stream_learner.merge import Merge, Rows
 from stream_learner.state import Table
 
 _MARGIN_LIMITS = (10.0, 15.0, 30.0)  # by link: a lane's margin is clipped here before the blend sees it
@@ -250,6 +251,17 @@ class Adaptive(LinearModel):
         weights = np.zeros(len(slots))
         _blended_weights(self._state, self._task, HORIZONS[horizon], slots, output, weights)
         return weights
+
+    def _merge_solver(self, merge: Merge, rows: Rows) -> None:
+        """The trainer's snapshots are the later ones, since its events count as coming last."""
+        state, ticks = self._state, merge.arrays("ticks")[1]
+        merge.add("masses", "negatives", "other_values")
+        merge.average("blends")
+        merge.take("far_scaling")
+        for horizon in np.flatnonzero(ticks != merge.arrays("ticks")[2]):
+            state.ticks[horizon] = ticks[horizon] + rows.other_events
+            state.averaging[horizon] = merge.arrays("averaging")[1][horizon]
+            state.base_margins[horizon] = merge.arrays("base_margins")[1][horizon]
 
     def _inherit_numbers(self, old: Any, numbers: Pairs) -> set[str]:
         self._state.far_scaling[np.r_[numbers[0], -1]] = old._state.far_scaling[np.r_[numbers[1], -1]]

@@ -8,6 +8,7 @@ import numpy as np
 from stream_learner.events.labels import Targets
 from stream_learner.features import scaling
 from stream_learner.jit import Array, Call, kernel
+from stream_learner.merge import Merge
 
 
 class Lesson(NamedTuple):
@@ -60,6 +61,10 @@ class Teacher:
         lesson = Lesson(values, targets.weights, outputs, scaled.means.ravel(), scaled.deviations.ravel())
         call(_settle, lesson, scaled.origins.ravel(), scaled.units.ravel(), self._guess, self._is_centred)
         return lesson
+
+    def merge(self, merge: Merge) -> None:
+        scaling.merge(*merge.arrays("target_scale"), merge.share)
+        merge.take("first_guess")
 
     def current_scale(self) -> tuple[float, float]:
         """The mean and the deviation by which a standardised answer is turned into the target's units."""

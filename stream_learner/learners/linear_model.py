@@ -12,10 +12,12 @@ from pydantic import ConfigDict, Field, model_validator
 from stream_learner.events.labels import Targets
 from stream_learner.features.bins import UNSET_FLAG, RowShape, number_row
 from stream_learner.features.encoder import Encoded, Layout
+from stream_learner.features.scaling import Scaled
 from stream_learner.jit import Array, Call, Script, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
+from stream_learner.merge import Merge, Rows
 from stream_learner.state import State, Table
 
 _TEXTBOOK_SETTINGS = ("rate", "decay", "lambda", "alpha")
@@ -173,6 +175,18 @@ class LinearModel(Learner):
                 factors = (choices == output) - 1 / outputs if self._link == MULTICLASS else 2.0 * choices - 1
             found += factors[:, None] * np.hstack([numbers, tokens.reshape(len(z), len(hashed.kinds))])
         return found
+
+    def merge(self, own: Self, merge: Merge, scale: Scaled) -> None:
+        """A row that others changed too is averaged by the trainers' shares. Summing their steps would diverge."""
+        rows = merge.rows("table")
+        stored, shares = self._table.rows[rows.index], np.where(rows.is_contested, merge.share, 1)[:, None]
+        rows.write((1 - shares) * stored + shares * rows.own)
+        merge.add("class_counts")
+        self._teacher.merge(merge)
+        self._merge_solver(merge, rows)
+
+    @abstractmethod
+    def _merge_solver(self, merge: Merge, rows: Rows) -> None: ...
 
     def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
         alike = [(model._settings.solver, model._settings.bins, model._shape.first_own) for model in (self, old)]

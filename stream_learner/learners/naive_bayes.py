@@ -18,6 +18,7 @@ from stream_learner.features.encoder import PRODUCT, Encoded, Layout, Slots
 from stream_learner.features.scaling import REACH, Scaled, clamp
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
+from stream_learner.merge import Merge
 from stream_learner.state import State, Table
 
 _VARIANCE_FLOOR = 1e-3  # of the field's variance, for a class in which it is constant
@@ -48,6 +49,7 @@ class _State(NamedTuple):
     waiting: Array  # [numbers, _WAITING, (value, class, weight)]
     waiting_count: Array  # [numbers]
     had_scale: Array  # [numbers]
+    restarts: Array  # [numbers]
 
 
 @inline
@@ -125,7 +127,7 @@ def _forget(state: _State, classes: int, keep: float) -> None:
 
 @inline
 def _count_tokens(
-    state: _State, hashed: Slots, event: int, label: int, event_weight: float, classes: int, keep: float
+    state: _State, hashed: Slots, event: int, label: int, event_weight: float, classes: int, keep: float, firsts: Array
 ) -> None:
     table = state.table
     for run in range(len(hashed.kinds)):
@@ -145,6 +147,7 @@ def _count_tokens(
             slot = hashed.slots[token]
             if table.stamps[slot] == 0:
                 stats[_DISTINCT] += weight
+                firsts[slot, 0], firsts[slot, 1] = run, weight
             elif keep != 1:
                 fading = _fading(table, slot, keep)
                 for index in range(classes):
@@ -176,6 +179,7 @@ def _count_numbers(state: _State, numbers: Scaled, event: int, label: int, weigh
         mean, reach = numbers.means[event, field], REACH * numbers.deviations[event, field]
         if state.had_scale[field] and reach == 0:  # the field's scale changed for good, and its scaling started over
             _start_over(moments)
+            state.restarts[field] += 1
         state.had_scale[field] = reach > 0
         plausible, kept = abs(value - mean) <= reach, 0
         count = min(state.waiting_count[field], _WAITING)
@@ -199,7 +203,14 @@ def _count_numbers(state: _State, numbers: Scaled, event: int, label: int, weigh
 
 @kernel
 def _run(
-    state: _State, events: Encoded, targets: Targets, smoothing: float, keep: float, evidence: Array, out: Array
+    state: _State,
+    events: Encoded,
+    targets: Targets,
+    smoothing: float,
+    keep: float,
+    firsts: Array,
+    evidence: Array,
+    out: Array,
 ) -> None:
     for event in range(len(out)):
         classes = targets.classes[event]
@@ -218,7 +229,7 @@ def _run(
                 _forget(state, classes, keep)
             state.class_counts[label] += 1
             state.class_weights[label] += weight
-            _count_tokens(state, events.hashed, event, label, weight, classes, keep)
+            _count_tokens(state, events.hashed, event, label, weight, classes, keep, firsts)
             _count_numbers(state, events.numbers, event, label, weight)
 
 
@@ -241,6 +252,23 @@ def _contribute(
                 out[event, field] += share * (evidence[_LOG, index] + math.log(evidence[_FACTOR, index]))
 
 
+def _merge_moments(merge: Merge, faded: float) -> None:
+    """Sums about one origin add up. What a field held before it started over does not count."""
+    moments, restarts = merge.arrays("moments"), merge.arrays("restarts")
+    latest = np.maximum(restarts[0], restarts[1])
+    counted = [side == latest for side in restarts]
+    origin = np.where(counted[1][:, None] & (moments[1][:, _WEIGHT] > 0), moments[1][:, _MEAN], moments[0][:, _MEAN])
+    weight, shift, squares = np.zeros((3, *origin.shape))
+    for side, counts, factor in zip(moments, counted, (faded, 1, -faded), strict=True):
+        factors, step = factor * counts[:, None], side[:, _MEAN] - origin
+        weight += factors * side[:, _WEIGHT]
+        shift += factors * side[:, _WEIGHT] * step
+        squares += factors * (side[:, _SQUARES] + side[:, _WEIGHT] * step * step)
+    step = np.divide(shift, weight, out=np.zeros_like(shift), where=weight > 0)
+    moments[0][...] = np.stack([np.maximum(weight, 0), origin + step, np.maximum(squares - shift * step, 0)], axis=1)
+    restarts[0][...] = latest
+
+
 def _width(classes: int) -> int:
     """A power of two, so that new classes seldom cost a copy of the table."""
     return max(2, 1 << (classes - 1).bit_length())
@@ -255,6 +283,8 @@ class NaiveBayes(Learner):
         self._keep = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
         self._classes = 0
         self._state = self._empty_state(_width(0))
+        # For each slot that this process filled first: the run, and what that added to its distinct tokens.
+        self._firsts = np.zeros((len(self._state.table.rows), 2), np.float32)
 
     def _empty_state(self, width: int) -> _State:
         numbers, runs = len(self._layout.numbers), len(self._layout.runs)
@@ -266,6 +296,7 @@ class NaiveBayes(Learner):
             np.zeros((numbers, 3, width)),
             np.zeros((runs, 3)),
             np.zeros((numbers, _WAITING, 3)),
+            np.zeros(numbers, np.int64),
             np.zeros(numbers, np.int64),
             np.zeros(numbers, np.int64),
         )
@@ -297,13 +328,13 @@ class NaiveBayes(Learner):
         new.class_counts[:width], new.class_weights[:width] = old.class_counts, old.class_weights
         new.totals[runs[0], :width], new.runs[runs[0]] = old.totals[runs[1]], old.runs[runs[1]]
         new.moments[numbers[0], :, :width] = old.moments[numbers[1]]
-        for name in ("waiting", "waiting_count", "had_scale"):
+        for name in ("waiting", "waiting_count", "had_scale", "restarts"):
             getattr(new, name)[numbers[0]] = getattr(old, name)[numbers[1]]
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
         out = np.zeros((len(targets.values), max(self._classes, 1)))
         evidence = np.empty((2, out.shape[1]))
-        _run(self._state, events, targets, self._settings.smoothing, self._keep, evidence, out)
+        _run(self._state, events, targets, self._settings.smoothing, self._keep, self._firsts, evidence, out)
         return out
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
@@ -315,6 +346,25 @@ class NaiveBayes(Learner):
             evidence = np.empty((2, self._classes))
             _contribute(self._state, events, choices, self._settings.smoothing, self._keep, evidence, out)
         return out
+
+    def merge(self, own: Self, merge: Merge, scale: Scaled) -> None:
+        """As if the trainer's events had come after the others'."""
+        rows, table, keep = merge.rows("table"), self._state.table, self._keep
+        is_new_twice = (rows.base.stamps == 0) & rows.is_contested
+        runs, weights = own._firsts[rows.index[is_new_twice]].T
+        merge.add("class_counts", "runs")
+        np.subtract.at(self._state.runs[:, _DISTINCT], runs.astype(np.int64), weights)
+        base = rows.base.rows * keep ** (rows.own_stamps - rows.base.stamps)[:, None]
+        others = (
+            table.rows[rows.index] * keep ** (rows.own_stamps + rows.other_events - table.stamps[rows.index])[:, None]
+        )
+        rows.write(np.maximum(others + (rows.own - base), 0))
+        faded = keep**rows.own_events
+        for stored, ours, base in map(merge.arrays, ("class_weights", "totals")):
+            stored[...] = np.maximum(faded * stored + (ours - faded * base), 0)
+        _merge_moments(merge, faded)
+        merge.take("waiting", "waiting_count")
+        merge.take("had_scale")
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         classes, counts = legend.classes, self._state.class_counts.tolist()

@@ -18,6 +18,7 @@ from stream_learner.learners.base import Horizon
 from stream_learner.learners.lessons import Lesson
 from stream_learner.learners.linear_model import LinearModel, LinearSettings
 from stream_learner.learners.links import MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
+from stream_learner.merge import Merge, Rows
 from stream_learner.state import Table
 
 _WEIGHT, _L1_RECEIVED, _L2_AT = range(3)
@@ -133,6 +134,11 @@ class Sgd(LinearModel):
     def _run(self, events: Encoded, lesson: Lesson, horizon: Horizon, out: Array, call: Call) -> None:
         (slots,), (values,) = row_buffers(events, 1)
         call(_run, self._state, self._options, events, lesson, slots, values, np.empty(out.shape[1]), out)
+
+    def _merge_solver(self, merge: Merge, rows: Rows) -> None:
+        """Steps are averaged, so the penalties that go with them are one trainer's: that of the furthest."""
+        stored, own, _ = merge.arrays("penalties")
+        stored[_L1_DUE], stored[_L2_NOW] = max(stored[_L1_DUE], own[_L1_DUE]), min(stored[_L2_NOW], own[_L2_NOW])
 
     def cool(self, share: float) -> None:
         self._options = self._options._replace(rate=share * self._settings.rate)

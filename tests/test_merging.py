@@ -1,0 +1,92 @@
+"""Several trainers' learning, merged, against one trainer's."""
+
+import numpy as np
+import pytest
+
+from stream_learner.branch import Branch, copy_state, unmergeable
+from stream_learner.checkpoints import format
+from stream_learner.metrics.measures import judged, losses
+from tests.learners import conformance
+from tests.support import streams
+from tests.support.streams import snapshot
+
+
+def merged(make, events, trainers=4, turn=500):
+    """The trainers take turns to merge, and each merge goes through a delta, as in the service."""
+    stored, reader = make(), make()
+    bases, owns = [make() for _ in range(trainers)], [make() for _ in range(trainers)]
+    for number, first in enumerate(range(0, len(events), turn)):
+        base, own = bases[number % trainers], owns[number % trainers]
+        own.learn(events[first : first + turn])
+        branch, since, before = Branch(own, base), format.clocks(base), format.clocks(stored)
+        if not branch.fits(stored):
+            base, own = bases[number % trainers], owns[number % trainers] = make(), make()
+            for copy in (base, own):
+                copy_state(stored, copy, {})
+            own.learn(events[first : first + turn])
+            branch, since = Branch(own, base), before
+        branch.merge_into(stored)
+        format.decode(format.encode(stored, since=before)).apply(reader)
+        for copy in (base, own):
+            copy_state(stored, copy, since)
+        assert snapshot(own) == snapshot(reader) == snapshot(stored)
+    return stored
+
+
+def loss(model, events):
+    results = model.predict(events)
+    return losses(model.config.task_of("main"), judged(results.outputs["main"], results.targets)).mean()
+
+
+@pytest.mark.parametrize("settings", [{}, {"half_life": 700}])
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_naive_bayes_merges_exactly(task, settings):
+    make = conformance.maker("naive_bayes", task, **settings)
+    one = make()
+    events = conformance.stream_for(one, 6000)
+    one.learn(events)
+    many = merged(make, events)
+    assert many.labels.classes == one.labels.classes
+    theirs, ours = (model.learners["main"].state for model in (one, many))
+    assert ours["class_counts"].tolist() == theirs["class_counts"].tolist()
+    assert ours["table"].stamps.tolist() == theirs["table"].stamps.tolist()
+    np.testing.assert_allclose(ours["table"].rows, theirs["table"].rows, rtol=1e-9, atol=1e-9)
+    for name in ("class_weights", "totals", "runs", "moments"):
+        np.testing.assert_allclose(
+            ours[name], theirs[name], rtol=1e-3 if name == "moments" and settings else 1e-9, atol=1e-4 * bool(settings)
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "settings", "within"),
+    [
+        ("logistic", "binary", {}, 1.02),
+        ("logistic", "multiclass", {}, 1.02),
+        ("linear", "regression", {}, 1.02),
+        ("logistic", "binary", {"lambda": 0.001, "alpha": 0.5}, 1.02),
+    ],
+)
+def test_merged_models_are_about_as_good(kind, task, settings, within):
+    label = streams.LABEL if task in ("binary", "clustering") else {"field": "y", "task": task}
+    features = streams.FEATURES | {"bits": 12}
+    make = lambda: streams.pipeline(kind, features, label, **settings)  # noqa: E731
+    one = make()
+    events, held_out = conformance.stream_for(one, 60_000), conformance.stream_for(one, 9000, seed=1)[3001:]
+    one.learn(events)
+    many = merged(make, events, turn=2000)
+    assert many.events_learned == one.events_learned
+    print(loss(many, held_out) / loss(one, held_out))
+    assert loss(many, held_out) < within * loss(one, held_out)
+    np.testing.assert_allclose(*(next(iter(m.encoders.values())).stats[:, :2] for m in (one, many)), atol=0.03)
+
+
+def test_two_new_classes_at_once_do_not_fit():
+    stored, base, own = (conformance.maker("logistic", "multiclass")() for _ in range(3))
+    stored.learn([{"y": "cat"}])
+    own.learn([{"y": "dog"}])
+    assert not Branch(own, base).fits(stored)
+
+
+def test_a_model_that_cannot_merge_is_named():
+    models = {"main": {"kind": "linear"}, "exact": {"kind": "linear", "solver": "exact"}}
+    assert unmergeable(streams.pipeline(label={"field": "y", "task": "regression"}, models=models)) == ["exact"]
