@@ -64,6 +64,8 @@ def test_naive_bayes_merges_exactly(task, settings):
         ("logistic", "multiclass", {}, 1.02),
         ("linear", "regression", {}, 1.02),
         ("logistic", "binary", {"lambda": 0.001, "alpha": 0.5}, 1.02),
+        ("kmeans", "clustering", {}, 1.05),
+        ("kmeans", "clustering", {"half_life": 3000, "k": 20}, 1.05),
     ],
 )
 def test_merged_models_are_about_as_good(kind, task, settings, within):
@@ -75,9 +77,17 @@ def test_merged_models_are_about_as_good(kind, task, settings, within):
     one.learn(events)
     many = merged(make, events, turn=2000)
     assert many.events_learned == one.events_learned
-    print(loss(many, held_out) / loss(one, held_out))
     assert loss(many, held_out) < within * loss(one, held_out)
     np.testing.assert_allclose(*(next(iter(m.encoders.values())).stats[:, :2] for m in (one, many)), atol=0.03)
+
+
+def test_a_merged_sample_has_no_gaps_and_clusters_are_found():
+    random = np.random.default_rng(0)
+    points = 10 * random.integers(4, size=1500)[:, None] + random.normal(size=(1500, 2)) + 100
+    model = merged(lambda: streams.pipeline("kmeans", {"number": ["a", "b"]}, None, k=4), points, turn=100)
+    assert sorted(model.state["models/main/sample"].rows[:1500].tolist()) == sorted(points.tolist())
+    centres = [cluster["centre"]["a"] for cluster in model.describe()["models"]["main"]["clusters"]]
+    assert sorted(centres) == pytest.approx([100, 110, 120, 130], abs=0.5)
 
 
 def test_two_new_classes_at_once_do_not_fit():

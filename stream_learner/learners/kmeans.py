@@ -9,7 +9,7 @@ it owns no point of the sample. Clusters keep their indices as far as possible.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +23,7 @@ from stream_learner.learners import lloyd
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
 from stream_learner.learners.distances import DISTANCES, Distance, cost, distance, norm_term, shared_term
 from stream_learner.learners.folding import Folded, fold, unfold
+from stream_learner.merge import Merge, Rows
 from stream_learner.state import State, Table
 
 _PULL = 10.0  # an event pulls a centre from at most this many deviations off the mean
@@ -176,6 +177,13 @@ def _scaled(rows: Array, scale: Scaled, reach: float) -> Array:
     return np.hstack([_scaled_numbers(rows, scale, reach), rows[:, len(scale.means) :]])
 
 
+def _merge_sample(rows: Rows, share: float) -> None:
+    """While the sample has room, a trainer's events go after the others'. A contested place goes by share."""
+    is_appended = (rows.index >= rows.base.clock) & (rows.index + rows.other_events < len(rows.stored.rows))
+    is_drawn = np.random.default_rng(rows.stored.clock[0]).random(len(rows.index)) < share
+    rows.write(rows.own, is_appended | is_drawn | ~rows.is_contested, rows.index + is_appended * rows.other_events)
+
+
 class KMeans(Learner):
     Settings = KMeansSettings
     tasks = frozenset({"clustering"})
@@ -234,7 +242,7 @@ class KMeans(Learner):
         rows, live = state.sample.rows[: max(seen, 1)], np.flatnonzero(state.weights)
         if not len(live):
             return
-        points = lloyd.Points.of(rows, self._options.metric, _scaled_numbers(rows, scale, _PULL))
+        points = self._sampled_points(scale)
         current = _scaled(state.centres.T[live], scale, _PULL)
         tuned = lloyd.refine(points, current)
         starts = [tuned.centres[tuned.sizes > 0], *[current[:0]] * (_RESTARTS if k <= _MANY_CENTRES else 1)]
@@ -250,6 +258,37 @@ class KMeans(Learner):
         state.weights[places] = np.maximum(best.sizes, 1) * min(seen, self._options.memory) / len(rows)
         state.sums[:], state.batch_sizes[:] = 0, 0
         _end_mini_batch(state, numbers, 1.0, self._options.metric)
+
+    def merge(self, own: Self, merge: Merge, scale: Scaled) -> None:
+        """Centres that pair off are averaged by share. Otherwise, the set that fits the joint sample better stays."""
+        state, k, rows = self._state, self._settings.k, merge.rows("sample")
+        _merge_sample(rows, merge.share)
+        state.reviewed_at[0] = max(state.reviewed_at[0], own._state.reviewed_at[0])
+        seen, ours, theirs = (
+            int(state.sample.clock[0]),
+            np.flatnonzero(own._state.weights),
+            np.flatnonzero(state.weights),
+        )
+        if not (rows.other_events and len(theirs)):
+            merge.take("centres", "weights", "sums", "batch_sizes", "token_norms")
+        elif rows.own_events and len(ours):
+            centres, weights = own._state.centres[:, ours], own._state.weights[ours]
+            new, old = (_scaled(side.T, scale, _PULL) for side in (centres, state.centres[:, theirs]))
+            places = np.r_[theirs, np.flatnonzero(state.weights == 0)][lloyd.match(new, old, k)]
+            nearest = theirs[lloyd.costs(lloyd.Points.of(new, self._options.metric), old).argmin(axis=0)]
+            share = merge.share
+            if len(ours) != len(theirs) or (nearest != places).any():
+                points = self._sampled_points(scale)
+                share = float(lloyd.costs(points, new).min(axis=0).sum() < lloyd.costs(points, old).min(axis=0).sum())
+            state.centres[:, places] += share * (centres - state.centres[:, places])
+            state.weights[places] += share * (weights - state.weights[places])
+            state.weights[:] *= min(seen, self._options.memory) / state.weights.sum()
+            state.sums[:], state.batch_sizes[:] = 0, 0
+            _end_mini_batch(state, len(scale.means), 1.0, self._options.metric)
+
+    def _sampled_points(self, scale: Scaled) -> lloyd.Points:
+        rows = self._state.sample.rows[: max(self._state.sample.clock[0], 1)]
+        return lloyd.Points.of(rows, self._options.metric, _scaled_numbers(rows, scale, _PULL))
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         state, live, seen = self._state, np.flatnonzero(self._state.weights), int(self._state.sample.clock[0])
