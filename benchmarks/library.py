@@ -54,10 +54,7 @@ def one_by_one(config):
 def measure(workload):
     copies = max(1, 80_000 // len(workload.records))
     records, default = workload.records * copies, workload.config()
-    peer_times = {
-        peer.__name__: microseconds(lambda p=peer: p(workload), records[:15_000])
-        for peer in (peers.river, peers.vowpal_wabbit)
-    }
+    peer_times = {peer.name: microseconds(lambda p=peer: p(workload).learn, records[:15_000]) for peer in peers.PEERS}
     ours = {
         "JSON bytes": (in_batches(default), records),
         "JSON bytes, 10% bad": (in_batches(default), workload.spoiled() * copies),
@@ -67,11 +64,8 @@ def measure(workload):
             lambda: Pipeline.from_config(default).learn,
             workload.frame.iloc[list(range(len(workload.frame))) * copies],
         ),
-        "learn_one": (one_by_one(default), workload.dicts[:2000]),
-        "kmeans": (in_batches(workload.config("kmeans")), records),
+        "learn_one": (one_by_one(default), workload.dicts[:10_000]),
     }
-    if workload.classes:
-        ours["naive_bayes"] = (in_batches(workload.config("naive_bayes")), records)
     times = {name: microseconds(*arguments) for name, arguments in ours.items()}
     fastest = min(peer_times.values())
     return {name: f"{value:.1f}" for name, value in peer_times.items()} | {
@@ -79,12 +73,35 @@ def measure(workload):
     }
 
 
+def predict_then_learn(workload):
+    def make():
+        pipeline = Pipeline.from_config(workload.config())
+
+        def run(events):
+            for event in events:
+                pipeline.predict_one(event)
+                pipeline.learn_one(event)
+
+        return run
+
+    events, target = workload.dicts[:10_000], workload.target
+    pairs = [({k: v for k, v in e.items() if k != target}, e[target] == workload.classes[1]) for e in events]
+    river, ours = microseconds(lambda: peers.river_pipeline(workload), pairs), microseconds(make, events)
+    return {"River's pipeline": f"{river:.1f}", "`predict_one`, then `learn_one`": f"{ours:.1f} ({river / ours:.1f}x)"}
+
+
 def print_table(corner, columns):
     """`columns` maps each heading to its cells by row."""
     print(f"| {corner} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for row in dict.fromkeys(row for cells in columns.values() for row in cells):
         print(f"| {row} | {' | '.join(cells.get(row, '') for cells in columns.values())} |", flush=True)
+    print()
+
+
+def main(*streams):
+    print_table("µs an event", {name: measure(Workload(name)) for name in streams or STREAMS})
+    print_table("µs an event", {"bank": predict_then_learn(Workload("bank"))})
 
 
 if __name__ == "__main__":
-    print_table("µs an event", {name: measure(Workload(name)) for name in sys.argv[1:] or STREAMS})
+    main(*sys.argv[1:])

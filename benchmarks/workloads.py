@@ -22,11 +22,11 @@ class Workload:
         self.numbers, self.categories, self.texts = about["numeric"], about["categorical"], about["text"]
         self.classes = sorted(about["classes"], key=lambda name: name == about["positive_label"])
 
-    def config(self, kind=None):
+    def config(self, kind=None, **settings):
         features = {"number": self.numbers, "category": self.categories, "text": self.texts}
         label = {"field": self.target, "task": self.task, "classes": self.classes or None}
         return {"name": self.name, "features": features, "label": label} | (
-            {"models": {"main": {"kind": kind}}} if kind else {}
+            {"models": {"main": {"kind": kind, **settings}}} if kind else {}
         )
 
     @cached_property

@@ -234,14 +234,11 @@ class Predictions:
         if output.task == "binary":
             return list(map(self.classes.__getitem__, choices)), scores, repeat(UNSET)
         known = _joined([piece.targets.classes for piece in self._pieces]).tolist()
-        names = list(map(as_text, self.classes))
+        names_by_count = {count: list(map(as_text, self.classes[:count])) for count in set(known)}
         return (
             [self.classes[choice] if count else None for choice, count in zip(choices, known, strict=True)],
             scores,
-            [
-                dict(zip(names, row[:count], strict=False))
-                for row, count in zip(output.rows.tolist(), known, strict=True)
-            ],
+            list(map(dict, map(zip, map(names_by_count.__getitem__, known), output.rows.tolist()))),
         )
 
     def _reasons(self, model: str) -> Any:
