@@ -1,0 +1,88 @@
+"""How a leaf becomes two."""
+
+import math
+
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.links import REGRESSION
+from stream_learner.learners.trees import storage as at
+from stream_learner.learners.trees.histograms import restart, thin
+from stream_learner.learners.trees.splits import Search, finds_split
+from stream_learner.learners.trees.storage import Grove, Growth, Plan, Plot, below
+from stream_learner.state import Table
+
+_FIRST_PATIENCE = 12  # grace periods
+_LONGEST_PATIENCE = 1 << 20  # events
+_LONGEST_NEWTON_STEP = 2.0
+_KEPT_ERRORS = 0.25  # a child takes longer steps than its parent did
+
+
+@inline
+def can_split(leaf: Array, plan: Plan, plot: Plot) -> bool:
+    has_room = plot.leaves < plan.plot_leaves and (plot.leaves + 1) * plot.outputs <= plan.plot_rows
+    return bool(has_room and leaf[at.DEPTH] < plan.max_depth)
+
+
+@inline
+def _start_child(leaf: Array, models: Array, sums: Array, plan: Plan, side: Array, is_taken: bool) -> None:
+    """Turn a copy of the parent into a child. It starts from its side of the histogram, plus one average event."""
+    whole, one = leaf[at.WEIGHT], leaf[at.WEIGHT] / leaf[at.EVENTS]
+    weight = side[len(sums)] if is_taken else whole - side[len(sums)]
+    for output in range(len(sums)):
+        total = side[output] if is_taken else sums[output, at.TOTAL] - side[output]
+        if plan.is_boosted:  # a Newton step: under a sound model, the squared residuals add up to the Hessian
+            curvature = weight if plan.link == REGRESSION else sums[output, at.SQUARES] * weight / whole
+            step = (total - sums[output, at.TOTAL] * weight / whole) / (curvature + 2 * one)
+            models[output, at.BIAS] += min(max(step, -_LONGEST_NEWTON_STEP), _LONGEST_NEWTON_STEP)
+        else:
+            models[output, at.MEAN] = (total + one * models[output, at.MEAN]) / (weight + one)
+        sums[output, at.ERRORS] *= _KEPT_ERRORS * weight / whole
+    leaf[at.DEPTH] += 1
+    leaf[at.AGE], leaf[at.MASS], leaf[at.PATIENCE] = 0.0, weight + one, 0.0
+
+
+@inline
+def _attach(nodes: Table, plot: Plot, leaf: int, node: Array, tick: int) -> None:
+    last, link = leaf, at.FIRST
+    while last + 1 <= nodes.rows[plot.first_leaf + last, link] < plot.leaves:
+        last, link = int(nodes.rows[plot.first_leaf + last, link]), at.NEXT
+    nodes.rows[plot.first_leaf + last, link] = plot.leaves
+    nodes.stamps[plot.first_leaf + last] = nodes.stamps[plot.first_leaf + plot.leaves] = tick
+    for column in range(at.NODE_WIDTH):
+        nodes.rows[plot.first_leaf + plot.leaves, column] = node[column]
+
+
+@inline
+def _split(
+    grove: Grove, growth: Growth, plan: Plan, plot: Plot, index: int, search: Search, tick: int, seed: int
+) -> None:
+    outputs = plot.outputs
+    _attach(grove.nodes, plot, index, search.node, tick)
+    at.copy(growth.leaves, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
+    for output in range(outputs):
+        old, new = plot.first_row + index * outputs + output, plot.first_row + plot.leaves * outputs + output
+        at.copy(grove.models, old, new, tick)
+        at.copy(growth.sums, old, new, tick)
+    grove.shapes[plot.number, at.LEAVES] += 1
+    for is_taken in range(2):
+        child = plot.leaves if is_taken else index
+        row, leaf = plot.first_row + child * outputs, growth.leaves.rows[plot.first_leaf + child]
+        sums = growth.sums.rows[row : row + outputs]
+        _start_child(leaf, grove.models.rows[row : row + outputs], sums, plan, search.best_side, is_taken > 0)
+        restart(leaf, sums, plan, below(search.node[at.FIELD], plan.fields), seed + is_taken)
+
+
+@kernel
+def review(
+    grove: Grove, growth: Growth, plan: Plan, plot: Plot, index: int, numbers: int, search: Search, tick: int
+) -> None:
+    """Split a leaf, or look again later. One that finds nothing for long starts over, with twice the patience."""
+    row, leaf = plot.first_row + index * plot.outputs, growth.leaves.rows[plot.first_leaf + index]
+    sums, seed = growth.sums.rows[row : row + plot.outputs], (plan.seed << 32) ^ (tick << 12) ^ (plot.number << 1)
+    if finds_split(leaf, sums, plan, numbers, search):
+        _split(grove, growth, plan, plot, index, search, tick, seed)
+    elif not 0 < leaf[at.EVENTS] < max(leaf[at.PATIENCE], _FIRST_PATIENCE * plan.grace):
+        leaf[at.PATIENCE] = min(2 * leaf[at.EVENTS], _LONGEST_PATIENCE)
+        restart(leaf, sums, plan, plan.fields, seed)
+    else:
+        leaf[at.REVIEW_AT] = leaf[at.EVENTS] + max(plan.grace, math.floor(leaf[at.EVENTS] / 4))
+        thin(leaf, sums, plan, numbers)

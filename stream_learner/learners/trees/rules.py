@@ -1,0 +1,84 @@
+"""A tree in the user's terms: one rule for each leaf."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stream_learner.features.encoder import Layout
+from stream_learner.jit import Array
+from stream_learner.learners.base import Legend
+from stream_learner.learners.trees import storage as at
+from stream_learner.learners.trees.splits import BEYOND_ALL
+
+
+def field_names(layout: Layout) -> list[str]:
+    return [name.replace('"', " * ") for name in (*layout.numbers, *layout.runs)]
+
+
+class _Range(NamedTuple):
+    """What the splits on a path leave of a number."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    has_missing: bool = True
+    saw_missing: bool = False  # until a split has, its rule for missing numbers is not worth a mention
+
+    def cut(self, node: Array, is_taken: bool) -> "_Range":
+        low, high = (
+            (max(self.low, node[at.THRESHOLD]), self.high)
+            if is_taken
+            else (self.low, min(self.high, node[at.THRESHOLD]))
+        )
+        has_missing = self.has_missing and (node[at.TAKES_MISSING] > 0) == is_taken
+        return _Range(low, high, has_missing, self.saw_missing or node[at.SAW_MISSING] > 0)
+
+    def text(self, name: str) -> str:
+        if self.low >= min(self.high, BEYOND_ALL):
+            return f"{name} is missing"
+        has_low, has_high = self.low > -math.inf, self.high < BEYOND_ALL
+        if not (has_low or has_high):
+            return f"{name} is not missing"
+        text = f"{name} <= {self.high:.12g}" if has_high else f"{name} > {self.low:.12g}"
+        text = f"{self.low:.12g} < {text}" if has_low and has_high else text
+        return f"({text} or missing)" if self.has_missing and self.saw_missing else text
+
+
+class RuleWriter:
+    def __init__(self, layout: Layout, legend: Legend) -> None:
+        self._fields, self._numbers = field_names(layout), len(layout.numbers)
+        self._names = defaultdict(list)
+        for name, slot in legend.slots.items():
+            self._names[slot].append(name)
+
+    def conditions(self, nodes: Array) -> Iterator[tuple[int, list[str]]]:
+        """Each leaf of a tree, with what an event must meet to reach it."""
+        pending: list[tuple[int, int, float, dict[int | str, _Range]]] = [(0, 0, nodes[0, at.FIRST], {})]
+        seen = set()  # in a forged model, paths could meet again and again
+        while pending:
+            leaf, last, link, path = pending.pop()
+            if not last + 1 <= link < len(nodes) or int(link) in seen:
+                yield (
+                    leaf,
+                    [key if isinstance(key, str) else span.text(self._fields[key]) for key, span in path.items()],
+                )
+                continue
+            last, node = int(link), nodes[int(link)]
+            seen.add(last)
+            pending.append((last, last, node[at.FIRST], self._extended(path, node, True)))
+            pending.append((leaf, last, node[at.NEXT], self._extended(path, node, False)))
+
+    def _extended(self, path: dict[int | str, _Range], node: Array, is_taken: bool) -> dict[int | str, _Range]:
+        field = int(node[at.FIELD]) % len(self._fields)
+        if field < self._numbers:
+            return path | {field: path.get(field, _Range()).cut(node, is_taken)}
+        slots = node[at.TOKENS :][: int(node[at.TOKEN_COUNT])]
+        names = sorted(name for slot in slots for name in self._token_names(self._fields[field], int(slot)))
+        text = names[0] if len(names) == 1 else f"({' or '.join(names)})"
+        return path | {text if is_taken else f"not {text}": _Range()}
+
+    def _token_names(self, field: str, slot: int) -> list[str]:
+        """Tokens of other fields may share the slot. One too rare for its name to be kept goes by its slot."""
+        first = field.partition(" * ")[0]
+        own = [name for name in self._names[slot] if name.startswith((f"{first}=", f"{first}:", f"{first} "))]
+        return [name for name in own if (" * " in name) >= (" * " in field)] or [f"{field}=#{slot}"]

@@ -1,0 +1,164 @@
+"""Where trees live: each has a plot of fixed size in four tables, so memory is set once and needs no allocator.
+
+A tree is the sequence of its splits. Split `s` takes some events from an earlier leaf and gives them to the new
+leaf `s`, so one row of `nodes` describes both. Links lead to higher rows only, which ends every walk, and
+dropping the last rows leaves the tree as it once was.
+
+A leaf has one row of `models` and of `sums` for each output that its tree has met, so unseen classes cost nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.trees.inputs import Inputs
+from stream_learner.state import Table
+
+BINS = 16  # for each field that a leaf watches; one more counts its missing numbers
+MOST_TOKENS = 8  # in one split
+
+# A row of `nodes`. FIRST is the leaf's first split, and NEXT the one after this split for the events that it leaves.
+FIRST, NEXT, FIELD, THRESHOLD, TAKES_MISSING, SAW_MISSING, TOKEN_COUNT, TOKENS = range(8)
+NODE_WIDTH = TOKENS + MOST_TOKENS
+# A row of `models`: the mean target, and a linear model of the shared margin and the numbers.
+MEAN, BIAS, GAIN, SLOPES = range(4)
+# A row of `leaves`: counters, then a block for each watched field, then each number's mean and variance.
+DEPTH, AGE, MASS, PATIENCE, EVENTS, WEIGHT, WEIGHT_SQUARES, REVIEW_AT, BLOCKS = range(9)
+WATCHED, USED, IS_SET, KEYS = range(4)
+MASSES = KEYS + BINS
+BLOCK_WIDTH = MASSES + BINS + 1
+# A row of `sums`: of the linear model's squared errors, of the targets and their squares, then of the targets by bin.
+ERRORS, TOTAL, SQUARES, BY_BIN = range(4)
+# A row of `shapes`.
+LEAVES, OUTPUTS = range(2)
+
+
+class Grove(NamedTuple):
+    """What it takes to answer. Each member has two plots: one for the tree that serves, and one for its successor."""
+
+    nodes: Table
+    models: Table
+    shapes: Array  # [plots, 2]
+    serving: Array  # [members]: which of its two plots
+
+
+class Growth(NamedTuple):
+    """What it takes to learn, besides."""
+
+    leaves: Table
+    sums: Table
+    windows: Array  # [members]: ADWIN over the serving tree's loss
+    contests: Array  # [members]: how its successor compares
+
+
+class Plan(NamedTuple):
+    """The settings, as kernels take them."""
+
+    link: int
+    plot_leaves: int
+    plot_rows: int
+    watched: int  # fields, by each leaf
+    fields: int
+    is_entropy: bool
+    is_linear: bool
+    is_boosted: bool
+    regrows: bool
+    max_depth: int
+    step: float  # of the leaves' linear models
+    grace: float
+    min_leaf: float
+    min_gain: float
+    doubt: float  # the evidence that the root's split needs, in nats
+    share: float  # of each tree's margin, in the sum
+    resampling: float  # the mean of an event's Poisson weight, or 0 for none
+    seed: int
+
+
+class Plot(NamedTuple):
+    """One tree's place and shape, checked against the tables' sizes."""
+
+    number: int
+    first_leaf: int
+    first_row: int
+    leaves: int
+    outputs: int
+
+
+@inline
+def below(value: float, limit: int) -> int:
+    """A stored index, which is not to be trusted."""
+    return int(value) if 0 <= value < limit else 0
+
+
+@inline
+def plot_of(grove: Grove, plan: Plan, number: int) -> Plot:
+    leaves, outputs = grove.shapes[number, LEAVES], grove.shapes[number, OUTPUTS]
+    if not (0 < leaves <= plan.plot_leaves and 0 < outputs <= plan.plot_rows and leaves * outputs <= plan.plot_rows):
+        leaves = outputs = 0
+    return Plot(number, number * plan.plot_leaves, number * plan.plot_rows, leaves, outputs)
+
+
+@inline
+def _takes(node: Array, inputs: Inputs, event: int) -> bool:
+    numbers = inputs.raw.shape[1]
+    field = below(node[FIELD], numbers + inputs.starts.shape[1])
+    if field < numbers:
+        value = inputs.raw[event, np.uint64(field)]
+        return bool(node[TAKES_MISSING] > 0 if np.isnan(value) else value > node[THRESHOLD])
+    found = False
+    for at in range(np.uint64(inputs.starts[event, field - numbers]), np.uint64(inputs.ends[event, field - numbers])):
+        for token in range(below(node[TOKEN_COUNT], MOST_TOKENS + 1)):
+            found |= (node[TOKENS + token] == inputs.slots[at]) & (inputs.values[at] > 0)
+    return found
+
+
+@inline
+def find_leaf(nodes: Array, plot: Plot, inputs: Inputs, event: int) -> int:
+    leaf, last, link = 0, 0, nodes[plot.first_leaf, FIRST]
+    while last + 1 <= link < plot.leaves:
+        last = int(link)
+        node = nodes[np.uint64(plot.first_leaf + last)]
+        is_taken = _takes(node, inputs, event)
+        leaf, link = last if is_taken else leaf, node[FIRST] if is_taken else node[NEXT]
+    return leaf
+
+
+@inline
+def clear(table: Table, row: int, tick: int) -> None:
+    table.stamps[row] = tick
+    for column in range(table.rows.shape[1]):
+        table.rows[row, column] = 0
+
+
+@inline
+def copy(table: Table, source: int, row: int, tick: int) -> None:
+    table.stamps[row] = tick
+    for column in range(table.rows.shape[1]):
+        table.rows[row, column] = table.rows[source, column]
+
+
+@inline
+def _spread(table: Table, plot: Plot, leaves: int, outputs: int, tick: int) -> None:
+    for row in range(leaves * outputs - 1, -1, -1):
+        leaf, output = row // outputs, row % outputs
+        if output < plot.outputs:
+            copy(table, plot.first_row + leaf * plot.outputs + output, plot.first_row + row, tick)
+        else:
+            clear(table, plot.first_row + row, tick)
+
+
+@kernel
+def widen(grove: Grove, growth: Growth, plan: Plan, plot: Plot, outputs: int, tick: int) -> None:
+    """Give each leaf more outputs, undoing the latest splits if the plot is too small. An empty plot gets its root."""
+    leaves, nodes = min(max(plot.leaves, 1), plan.plot_rows // outputs), grove.nodes
+    if not plot.leaves:
+        clear(nodes, plot.first_leaf, tick)
+        clear(growth.leaves, plot.first_leaf, tick)
+    for row in range(plot.first_leaf, plot.first_leaf + leaves):
+        for link in range(FIRST, NEXT + 1):
+            if nodes.rows[row, link] >= leaves:
+                nodes.rows[row, link], nodes.stamps[row] = 0, tick
+    _spread(grove.models, plot, leaves, outputs, tick)
+    _spread(growth.sums, plot, leaves, outputs, tick)
+    grove.shapes[plot.number, LEAVES], grove.shapes[plot.number, OUTPUTS] = leaves, outputs
