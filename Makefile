@@ -19,6 +19,7 @@ lint: .venv/.test
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.monitoring
 	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.join
 

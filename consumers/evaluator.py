@@ -6,7 +6,7 @@ where the window begins, not how far it has read, so that a restart fills the sa
 
 import math
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,13 +18,16 @@ from consumers.errors import OffsetGone
 from consumers.joining import open_feed
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
+from consumers.promotion import Contest, rivals
 from consumers.role import Every, Role
-from stream_learner.errors import Unavailable
+from stream_learner.errors import StreamLearnerError, Unavailable
 from stream_learner.events.labels import Labels
+from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
-from stream_learner.metrics.measures import judged
+from stream_learner.metrics.measures import judged, losses
 from stream_learner.predictions import Output, Record
 
+_MOST_CLUSTERS = 256
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -54,6 +57,8 @@ class Evaluator(Role):
         self._place: _Place | None = None
         self._topic_ids: list[str] = []
         self._marks: deque[tuple[int, _Place]] = deque()  # events judged so far, and the place then
+        service, self._rivals = self.config.service, rivals(self.config)
+        self._contest = Contest(self._rivals, service.promotion, service.window) if service.promotion else None
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         places.prepare_topics(cluster, self.deployment)
@@ -71,6 +76,17 @@ class Evaluator(Role):
                 feed.add_partitions(cluster, self._readable(cluster, feed.offsets) | feed.offsets)
                 feed.survey(cluster)
                 self._mark_window(cluster, self._place)
+                if self._contest and self._contest.has_leader:
+                    self._promote(self._contest)
+
+    def _promote(self, contest: Contest) -> None:
+        try:
+            with closing(self.deployment.store()) as store:
+                if winner := contest.winner(store.steering()):
+                    store.promote(winner)
+                    self.metrics.mark("change", f"promoted {winner} for its lower served loss")
+        except StreamLearnerError as error:
+            self.log.warning("cannot see to promotions: %s", error)
 
     def _window_start(self, cluster: Cluster) -> _Place:
         offsets, notes = cluster.committed(self.deployment.named(self.name))
@@ -122,12 +138,18 @@ class Evaluator(Role):
             unreadable=len(values) - len(records),
         )
         self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, decoded)), np.bool_))
+        outputs = {}
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
-            output = self._output(self.config.task_of(model), answers)
-            usable = np.isfinite(output.rows).all(axis=1)
-            rows_judged = judged(Output(output.task, output.rows[usable], self.config.threshold), targets[usable])
-            self.metrics.window(model, "served").add(rows_judged)
+            output = outputs[model] = self._output(self.config.task_of(model), answers)
+            self.metrics.judge(model, "served", self._judged(output, targets, np.isfinite(output.rows).all(axis=1)))
+        if self._contest:
+            entered = [outputs[model] for model in self._rivals]
+            by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))
+            self._contest.add(np.column_stack([losses(o.task, self._judged(o, targets, by_all)) for o in entered]))
+
+    def _judged(self, output: Output, targets: Array, usable: Array) -> Array:
+        return judged(Output(output.task, output.rows[usable], self.config.threshold), targets[usable])
 
     def _output(self, task: str, answers: list[Any]) -> Output:
         """A model's output as it was, with NaN where a record has no answer of that kind."""
@@ -138,12 +160,12 @@ class Evaluator(Role):
                 for a in answers
             ]
             return Output(task, np.array(rows).reshape(len(answers), len(names)))
-        field = "prediction" if task == "regression" else "score"
-        found = [getattr(answer, field, None) for answer in answers]
-        scores = np.array([score if type(score) in (float, int) else np.nan for score in found], np.float64)
-        columns = {
-            "binary": [1 - scores, scores],
-            "regression": [scores],
-            "clustering": [np.zeros_like(scores), scores],
-        }
-        return Output(task, np.column_stack(columns[task]))
+        scores = _numbers(answers, "prediction" if task == "regression" else "score")
+        if task == "clustering":
+            return Output(task, np.column_stack([_numbers(answers, "prediction").clip(0, _MOST_CLUSTERS), scores]))
+        return Output(task, np.column_stack([1 - scores, scores] if task == "binary" else [scores]))
+
+
+def _numbers(answers: list[Any], field: str) -> Array:
+    found = [getattr(answer, field, None) for answer in answers]
+    return np.array([value if type(value) in (float, int) else np.nan for value in found], np.float64)

@@ -13,9 +13,9 @@ from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets, Partition
 from consumers.role import require_same_model
 from consumers.settings import Deployment
+from consumers.versions import stored
 from stream_learner.checkpoints import migration
 from stream_learner.checkpoints.format import Position
-from stream_learner.checkpoints.redis_store import Loaded
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import milliseconds
@@ -24,17 +24,11 @@ from stream_learner.pipeline import Pipeline
 _LEASE_SECONDS = 120
 
 
-def stored(loaded: Loaded | None, deployment: Deployment) -> Loaded:
-    if loaded is None:
-        raise ServiceError(f"Redis holds no model for {deployment.config.name!r}; a trainer commits the first one")
-    return loaded
-
-
 def status(deployment: Deployment) -> dict[str, Any]:
     with closing(deployment.store()) as store, closing(Cluster(deployment.config.kafka)) as cluster:
         topics = places.input_topics(cluster, deployment)
         mirrored, _ = places.witnessed(cluster, deployment)
-        head = store.head()
+        head, steering = store.head(), store.steering()
         position, warnings = head.position if head else Position(), store.warnings()
         if mirrored and not head:
             warnings.append("Redis has lost this pipeline's model; use `stream-learner push` or `reset`")
@@ -42,9 +36,12 @@ def status(deployment: Deployment) -> dict[str, Any]:
             warnings.append(f"the topic {name!r} is not the one that was learned from; use `stream-learner resume`")
         learned, scored = places.valid_offsets(position, topics), cluster.committed(deployment.named("scorer"))[0]
         topics = {name: topic for name, topic in topics.items() if name in deployment.inputs}
+        models = deployment.config.models
         return {
             "name": deployment.config.name,
             "version": head.version if head else 0,
+            "pinned": steering.pin.version if steering.pin else None,
+            "answering": steering.promoted if steering.promoted in models else next(iter(models)),
             "events_learned": head.events_learned if head else 0,
             "checkpoint_age_seconds": time.time() - head.committed_at if head else None,
             "trainer_active": store.has_trainer(),
@@ -54,11 +51,17 @@ def status(deployment: Deployment) -> dict[str, Any]:
         }
 
 
+def pin_warnings(deployment: Deployment) -> list[str]:
+    with closing(deployment.store()) as store:
+        pin = store.steering().pin
+    return [f"serving stays pinned to version {pin.version} until `stream-learner unpin`"] if pin else []
+
+
 class Takeover:
     """The right to replace the stored model. A live trainer is fenced, stands by, and then loads what it finds."""
 
-    def __init__(self, deployment: Deployment, cluster: Cluster, writer: Writer) -> None:
-        self._deployment, self._cluster, self._writer = deployment, cluster, writer
+    def __init__(self, deployment: Deployment, cluster: Cluster, writer: Writer, command: str) -> None:
+        self._deployment, self._cluster, self._writer, self._command = deployment, cluster, writer, command
         self._topics = places.prepare_topics(cluster, deployment)
         self._mirrored, version = places.witnessed(cluster, deployment)
         writer.acquire(force=True)
@@ -101,7 +104,8 @@ class Takeover:
         changes = migration.differences(loaded.pipeline.config, self._deployment.config)
         pipeline, afresh = migration.migrate(loaded.pipeline, self._deployment.config)
         position = loaded.header.position
-        self._writer.commit(pipeline, replace(position, configured_at=position.offsets) if changes else position)
+        position = replace(position, configured_at=position.offsets) if changes else position
+        self._writer.commit(pipeline, position, command=self._command)
         return changes, afresh
 
     def resume(self) -> dict[str, int]:
@@ -126,17 +130,42 @@ class Takeover:
     def _commit(self, pipeline: Pipeline, offsets: Offsets, before: Position | None = None) -> int:
         offsets = places.with_unread_partitions(self._cluster, offsets, self._topics)
         position = places.position_at(offsets, self._topics, before.label_floor if before else None, before)
-        version = self._writer.commit(pipeline, position).version
+        version = self._writer.commit(pipeline, position, command=self._command).version
         places.mirror(self._cluster, self._deployment, position, version)
         return version
 
 
 @contextmanager
-def takeover(deployment: Deployment) -> Iterator[Takeover]:
+def takeover(deployment: Deployment, command: str) -> Iterator[Takeover]:
+    """`command` is what `versions` will say of it."""
     with closing(deployment.store()) as store, closing(Cluster(deployment.config.kafka)) as cluster:
-        writer = Writer(store, _LEASE_SECONDS)
+        writer = Writer(store, _LEASE_SECONDS, deployment.config.service.history)
         try:
-            yield Takeover(deployment, cluster, writer)
+            yield Takeover(deployment, cluster, writer, command)
         finally:
             with suppress(Unavailable):
                 writer.release()
+
+
+def rollback(deployment: Deployment, version: int, relearn: bool) -> tuple[int, list[str]]:
+    """Returns the new version, and the models that start afresh because the configuration has changed since."""
+    with closing(deployment.store()) as store:
+        old = store.load_version(version)
+        pipeline, position, afresh = old.pipeline, old.header.position, list[str]()
+        if migration.differences(pipeline.config, deployment.config):
+            pipeline, afresh = migration.migrate(pipeline, deployment.config)
+            position = replace(position, configured_at=position.offsets)
+        if relearn:
+            _require_events(deployment, position)
+        with takeover(deployment, f"rollback to {version}") as taken:
+            new_version = taken.replace(pipeline, "model" if relearn else "latest", position)
+        store.unpin()
+    return new_version, afresh
+
+
+def _require_events(deployment: Deployment, position: Position) -> None:
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        offsets = {place: at for place, at in places.offsets_of(position).items() if place[0] in deployment.inputs}
+        is_replaced = places.replaced_topics(position, places.input_topics(cluster, deployment))
+        if is_replaced or any(oldest > offsets[place] for place, oldest in cluster.oldest(offsets).items()):
+            raise ServiceError("Kafka no longer has all the events since that version; use --skip, or a later version")

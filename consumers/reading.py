@@ -35,6 +35,18 @@ def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterato
             return
 
 
+def read_at(deployment: Deployment, topic: str, partition: int, offset: int) -> bytes | None:
+    """The value of one record, or None if Kafka does not have it."""
+    place = topic, partition
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        is_known = place in cluster.partitions([topic])
+        if is_known and cluster.oldest([place])[place] <= offset < cluster.ends([place])[place]:
+            for records, positions in _read(deployment, cluster, {place: offset}):
+                if positions[place] > offset:
+                    return dict(zip(records.column("offset"), records.column("value"), strict=True)).get(offset)
+    return None
+
+
 def follow(deployment: Deployment, topic: str, from_start: bool) -> Iterator[Records]:
     with closing(Cluster(deployment.config.kafka)) as cluster:
         starts = cluster.oldest(cluster.partitions([topic]))

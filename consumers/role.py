@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack, closing
 from typing import ClassVar
 
+import numpy as np
+
 from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
 from consumers.monitoring.metrics import Metrics
@@ -16,6 +18,7 @@ from stream_learner.config import ModelConfig
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import LabelTable
+from stream_learner.metrics.drift import LossDrift
 from stream_learner.pipeline import Pipeline
 
 POLL_SECONDS = 0.1
@@ -52,6 +55,8 @@ def compile_kernels(config: ModelConfig) -> None:
         table.join(stamps.keys, stamps.times, clock=0.0)
     pipeline = Pipeline(config)
     pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
+    pipeline.predict([{}], reasons=1)
+    LossDrift("binary").has_risen(np.zeros(1))
 
 
 class Role(ABC):
@@ -62,6 +67,7 @@ class Role(ABC):
         self.metrics = metrics.of_role(self.name)
         self.log = logging.getLogger(self.name)
         self.waiting_for: str | None = "start-up"
+        self.warnings: list[str] = []  # about recent events
         self._has_connected = False
         self._last_step = time.monotonic()
 

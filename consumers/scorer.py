@@ -17,16 +17,16 @@ from consumers import topics as places
 from consumers.kafka import open_consumer, open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
+from consumers.monitoring.traffic import Traffic
 from consumers.role import POLL_SECONDS, Every, Role, require_same_model
-from stream_learner.checkpoints.follower import Follower
-from stream_learner.checkpoints.migration import differences
+from stream_learner.checkpoints.follower import Follower, Served
+from stream_learner.checkpoints.format import Position
 from stream_learner.errors import Unavailable
 from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
-from stream_learner.pipeline import Pipeline, Predictions
+from stream_learner.pipeline import Predictions
 
 _BATCH = 10_000
-_CATCH_UP_SECONDS = 0.5
 _encode = msgspec.json.Encoder().encode
 
 
@@ -34,12 +34,14 @@ class Scorer(Role):
     name = "scorer"
 
     _follower: Follower | None = None  # outlives connections, so that scoring goes on without Redis
-    _tuned: Pipeline | None = None  # the last model that was given this configuration's threshold and prior
 
     def prepare(self) -> None:
         super().prepare()
         self._stamper = Stamper(self.config.id, self.config.time_field)
         self._transaction = self.deployment.named(f"scorer.{uuid.uuid4().hex}")
+        self._traffic = Traffic(self.config, self.metrics)
+        self._done: Offsets = {}
+        self._serving: list[str] = []
 
     def run(self) -> None:
         try:
@@ -68,54 +70,52 @@ class Scorer(Role):
         self._score(cluster, consumer, producer, follower)
 
     def _first_model(self, cluster: Cluster) -> Follower | None:
-        store = self.deployment.store()
         while True:
             # Kafka first: the trainer writes there second, so a new pipeline's first commit cannot look like a loss.
             mirrored, _ = places.witnessed(cluster, self.deployment)
-            loaded = store.load()
-            self.connected()
-            if loaded:
-                require_same_model(loaded.pipeline.config, self.config)
-            if loaded or not mirrored:
-                return Follower(store, loaded, prior=Pipeline(self.config))
+            with ExitStack() as unless_kept:
+                follower = unless_kept.enter_context(Follower(self.config, self._has_scored))
+                self.connected()
+                with follower.holding() as served:
+                    if not served.is_pinned:
+                        require_same_model(served.pipeline.config, self.config)
+                if follower.version or not mirrored:
+                    unless_kept.pop_all()
+                    return follower
             self.log.error("waiting for a model: Redis has lost it; use `stream-learner push` or `reset`")
             if not self.proceed("a model") or self.stopping.wait(0.5):
                 return None
 
+    def _has_scored(self, position: Position) -> bool:
+        """Whether a model that has learned this far knows none of the events that are still to be scored."""
+        learned = places.valid_offsets(position, self._topics)
+        return all(offset >= learned.get(partition, 0) for partition, offset in self._done.items())
+
     def _score(self, cluster: Cluster, consumer: Consumer, producer: Producer, follower: Follower) -> None:
-        done: Offsets = {}
-        survey_due = Every(1)
+        done = self._done = {}
+        survey_due, weighing_due = Every(1), Every(5)
         while self.proceed():
             records, offsets, membership = consumer.poll(_BATCH, POLL_SECONDS)
-            self._refresh_model(follower, done)
             if moved := {partition: offset for partition, offset in offsets.items() if offset != done.get(partition)}:
                 self._check_topics(cluster)  # fetches go by name, so these events may be another topic's
                 producer.begin()
-                predictions = self._answer(records, producer, follower) if records.messages else None
+                with follower.holding() as served:
+                    predictions = self._answer(records, producer, follower, served) if records.messages else None
                 producer.commit(moved, membership, self._topic_ids)
                 if predictions:
-                    self._count(records, predictions, follower)
-            done = offsets
+                    self._count(records, predictions, served)
+            done = self._done = offsets
             if survey_due():
-                self._survey(cluster, done, follower)
+                self._survey(cluster, follower)
+            if weighing_due():
+                self._traffic.weigh_fields(follower)
 
-    def _refresh_model(self, follower: Follower, done: Offsets) -> None:
-        """Hold a new model back for a moment while it knows events that are still to be scored."""
-        if update := follower.pending:
-            learned = places.valid_offsets(update.header.position, self._topics)
-            is_ahead = any(offset < learned.get(partition, 0) for partition, offset in done.items())
-            if not (follower.header and is_ahead) or time.monotonic() > update.fetched_at + _CATCH_UP_SECONDS:
-                follower.adopt()
-        if follower.pipeline is not self._tuned:
-            self._tuned = follower.pipeline
-            if not differences(follower.pipeline.config, self.config):  # it differs after `migrate`
-                follower.pipeline.retune(self.config)
-
-    def _answer(self, records: Records, producer: Producer, follower: Follower) -> Predictions:
-        deployment, pipeline, header = self.deployment, follower.pipeline, follower.header
-        ahead = _events_ahead(records, places.valid_offsets(header.position, self._topics) if header else {})
+    def _answer(self, records: Records, producer: Producer, follower: Follower, served: Served) -> Predictions:
+        deployment = self.deployment
+        ahead = _events_ahead(records, places.valid_offsets(served.position, self._topics))
         missed = int(ahead.max()) * len(self._topics[deployment.events].partitions)
-        predictions = pipeline.predict(records.column("value"), pipeline.horizon_for(max(missed, 2)))
+        horizon = served.pipeline.horizon_for(max(missed, 2))
+        predictions = follower.predict(records.column("value"), horizon, self.config.service.reasons)
         if predictions.rejections:
             refused = {index: why for index, why in predictions.rejections.items() if why.reason != "tombstone"}
             letters, reasons = records.only(refused), list(refused.values())
@@ -126,8 +126,7 @@ class Scorer(Role):
                 source = letters.only([0]).sources()[0]
                 self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
             records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
-        predictions.version, times = follower.version, self._event_times(records)
-        values = list(map(_encode, predictions.records(records.sources(), ahead < 0, times)))
+        values = list(map(_encode, predictions.records(records.sources(), ahead < 0, self._event_times(records))))
         producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
         return predictions
 
@@ -148,15 +147,28 @@ class Scorer(Role):
             return keys
         return [key if key and len(key) <= room else None for key in keys]
 
-    def _count(self, records: Records, predictions: Predictions, follower: Follower) -> None:
-        self.metrics.count_events(predictions, follower.pipeline.config, predicted=len(predictions.targets))
+    def _count(self, records: Records, predictions: Predictions, served: Served) -> None:
+        self.metrics.count_events(predictions, served.pipeline.config, predicted=len(predictions.targets))
         self.metrics.observe("latency_seconds", time.time() - records.timestamps() / 1000)
+        self._traffic.add(records, predictions, served.pipeline.events_learned)
 
-    def _survey(self, cluster: Cluster, done: Offsets, follower: Follower) -> None:
-        self.metrics.set_model(follower.version, follower.committed_at)
+    def _survey(self, cluster: Cluster, follower: Follower) -> None:
+        with follower.holding() as served:
+            self._report(served)
         self.metrics.set("model_source_up", follower.problem is None)
         self._check_topics(cluster)
-        self.metrics.set("lag_events", cluster.lag(done))
+        self.metrics.set("lag_events", cluster.lag(self._done))
+
+    def _report(self, served: Served) -> None:
+        self.metrics.set_model(served.version, served.committed_at)
+        self.metrics.set("model_pinned", served.is_pinned)
+        self.metrics.set_only("model_answering", {served.pipeline.answering: 1})
+        pin = f"pinned to version {served.version}" if served.is_pinned else "serving the newest version"
+        serving = [pin, served.origin, f"{served.pipeline.answering} answers"]
+        for before, now in zip(self._serving, serving, strict=False):
+            if now and now != before:
+                self.metrics.mark("change", now)
+        self._serving = serving
 
     def _check_topics(self, cluster: Cluster) -> None:
         topics = cluster.topics(self._topic_ids)

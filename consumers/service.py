@@ -26,15 +26,15 @@ class Service:
         self._deployment, self._stopping = deployment, stopping
         self.metrics = Metrics(deployment.config)
         self.roles = [ROLES[name](deployment, self.metrics, stopping) for name in roles]
-        self.metrics_url = ""
+        self.url = ""
 
     @contextmanager
     def running(self, host: str, port: int | None) -> Iterator[None]:
         """Runs the roles during the block. One that fails stops the others, and its error is raised at the end."""
         client = client_name(self._deployment.config.kafka)
         with ExitStack() as stack:
-            self.metrics_url = f"http://{host}:{self._listen(stack, host, port)}/metrics"
-            log.info("%s on %s; metrics at %s", self._deployment.config.name, client, self.metrics_url)
+            url = self.url = f"http://{host}:{self._listen(stack, host, port)}/"
+            log.info("%s on %s; live page at %s, metrics at %smetrics", self._deployment.config.name, client, url, url)
             threads = stack.enter_context(ThreadPoolExecutor(len(self.roles)))
             outcomes = [threads.submit(role.run) for role in self.roles]
             for outcome in outcomes:
@@ -48,7 +48,8 @@ class Service:
 
     def _listen(self, stack: ExitStack, host: str, port: int | None) -> int:
         try:
-            return stack.enter_context(serving(self.metrics, self.roles, host, DEFAULT_PORT if port is None else port))
+            chosen = DEFAULT_PORT if port is None else port
+            return stack.enter_context(serving(self._deployment.config, self.metrics, self.roles, host, chosen))
         except OSError as error:
             if port is None:  # as when a second role runs on this machine
                 return self._listen(stack, host, 0)

@@ -1,29 +1,13 @@
 """A pipeline's configuration as the service sees it: with the environment laid over it, and its names in Kafka."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Self
-
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from typing import Self
 
 from stream_learner.checkpoints.redis_store import RedisStore
-from stream_learner.config import Config, read_yaml, validate
+from stream_learner.config import Config
+from stream_learner.environment import load_with_environment
 from stream_learner.errors import ConfigError
-
-
-class _Environment(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="STREAM_LEARNER_", env_nested_delimiter="__", env_ignore_empty=True)
-
-    kafka: dict[str, str | dict[str, str]] = {}
-    redis: str | None = None
-    service: dict[str, str] = {}
-
-
-def _overlaid(content: Any, overlay: Any) -> Any:
-    if not (isinstance(content, Mapping) and isinstance(overlay, Mapping)):
-        return overlay
-    return {**content, **{key: _overlaid(content.get(key), value) for key, value in overlay.items()}}
 
 
 @dataclass(frozen=True)
@@ -32,13 +16,7 @@ class Deployment:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        try:
-            overlay = _Environment().model_dump(exclude_defaults=True)
-        except (SettingsError, ValueError):
-            raise ConfigError(
-                "cannot read a STREAM_LEARNER_ variable; they look like STREAM_LEARNER_KAFKA__BROKERS"
-            ) from None
-        deployment = cls(validate(Config, _overlaid(read_yaml(path), overlay), str(path)))
+        deployment = cls(load_with_environment(path))
         topics = [*deployment.inputs, *deployment.label_topics, deployment.predictions, deployment.dead_letters]
         if len(set(topics)) < len(topics):
             raise ConfigError(

@@ -25,6 +25,7 @@ from stream_learner.metrics.measures import judged
 from stream_learner.pipeline import Pipeline
 
 _ACCOUNT_SECONDS, _ACCOUNT_EVENTS = 60, 100
+_NOTED_EVENTS, _NOTED_METRICS = 10_000, ("auc", "log_loss", "accuracy", "rmse", "mae", "kmeans_cost")
 
 
 class Trainer(Role):
@@ -32,14 +33,15 @@ class Trainer(Role):
 
     def prepare(self) -> None:
         super().prepare()
-        self._writer = Writer(self.deployment.store(), self.config.service.failover_seconds)
+        service = self.config.service
+        self._writer = Writer(self.deployment.store(), service.failover_seconds, service.history)
         self._pipeline = Pipeline(self.config)
         self._has_model = False
         self.metrics.set("trainer_active", False)
         self._topics: dict[str, Topic] = {}
         self._position = Position()  # of `_pipeline`
         self._account, self._account_since = Account(self.config), time.monotonic()
-        self._warnings: list[str] = []
+        self._event_warnings: list[str] = []
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         places.prepare_topics(cluster, self.deployment)
@@ -61,6 +63,7 @@ class Trainer(Role):
             )
         except Fenced as error:
             self.log.warning("dropping what was not committed: %s", error)
+            self.metrics.drop_windows("prequential")
         except OffsetGone:
             self._check_topics(cluster, self._position)  # a topic that was created again is the better explanation
             raise
@@ -80,7 +83,7 @@ class Trainer(Role):
             self.log.info(
                 "active, from version %d with %d events learned", loaded.header.version, loaded.pipeline.events_learned
             )
-            self.metrics.set_model(loaded.header.version, loaded.head.committed_at)
+            self.metrics.set_model(loaded.header.version, loaded.chain[-1].committed_at)
         else:
             self.log.info("active, with a new model from the oldest event")
         position = loaded.header.position if loaded else Position()
@@ -122,16 +125,23 @@ class Trainer(Role):
             outcomes = {"learned": learned, "bad_label": bad, "sampled_out": sampled_out, "unlabelled": unlabelled}
             self.metrics.count_events(predictions, self.config, **outcomes)
             for model, output in predictions.outputs.items():
-                self.metrics.window(model, "prequential").add(judged(output, predictions.targets))
+                self.metrics.judge(model, "prequential", judged(output, predictions.targets))
         self._position = places.position_at(feed.offsets, self._topics, feed.label_floor, self._position)
 
     def _commit(self, cluster: Cluster) -> None:
         self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
-        head = self._writer.commit(self._pipeline, self._position)
+        drifts = [at for (role, *_), at in self.metrics.values("drift_age_seconds").items() if role == self.name]
+        head = self._writer.commit(self._pipeline, self._position, self._quality(), max(drifts, default=None))
         self._has_model = True
         self.metrics.set_model(head.version, head.committed_at)
         self.metrics.set("checkpoint_size_bytes", head.chain[-1].size)
         places.mirror(cluster, self.deployment, self._position, head.version)
+
+    def _quality(self) -> dict[str, dict[str, float]]:
+        found = {
+            model: self.metrics.window(model, "prequential").metrics(_NOTED_EVENTS) for model in self.config.models
+        }
+        return {model: {key: of[key] for key in _NOTED_METRICS if key in of} for model, of in found.items()}
 
     def _survey(self, cluster: Cluster, feed: Feed) -> None:
         self._topics = self._check_topics(cluster, self._position)
@@ -153,12 +163,13 @@ class Trainer(Role):
         """About the last minute's events, once there are enough to judge by."""
         account, is_old = self._account, time.monotonic() > self._account_since + _ACCOUNT_SECONDS
         if account.events >= _ACCOUNT_EVENTS or account.rejected or account.bad_labels:
-            self._warnings = [*account.warnings(with_places=False), *account.label_warnings()]
+            self._event_warnings = [*account.warnings(with_places=False), *account.label_warnings()]
         if is_old and account.events >= _ACCOUNT_EVENTS:
             self._account, self._account_since = Account(self.config), time.monotonic()
-        if warnings := [*self._warnings, *feed.warnings]:
-            self.log.warning("in recent events: %s", "; ".join(warnings))
-        return warnings
+        self.warnings = [*self._event_warnings, *feed.warnings]
+        if self.warnings:
+            self.log.warning("in recent events: %s", "; ".join(self.warnings))
+        return self.warnings
 
     def _lost_state(self) -> ServiceError:
         model = "MODEL"
@@ -177,6 +188,7 @@ class Trainer(Role):
 
     def _release(self) -> None:
         self.metrics.set("trainer_active", False)
+        self.warnings = []
         self.metrics.clear_gauges(but=("ready", "trainer_active"))
         with suppress(Unavailable):
             self._writer.release()

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 from stream_learner.errors import CheckpointError, ConfigError, DataError, StreamLearnerError
 
 if TYPE_CHECKING:
+    from stream_learner.checkpoints.follower import Follower
     from stream_learner.pipeline import Pipeline, Predictions
 
-__all__ = ["CheckpointError", "ConfigError", "DataError", "Pipeline", "Predictions", "StreamLearnerError"]
+__all__ = ["CheckpointError", "ConfigError", "DataError", "Follower", "Pipeline", "Predictions", "StreamLearnerError"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from stream_learner import pipeline
 
         return getattr(pipeline, name)
+    if name == "Follower":
+        from stream_learner.checkpoints.follower import Follower
+
+        return Follower
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, SecretStr
 
 # What Kafka allows in a topic's name, with room for a suffix.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
@@ -35,8 +35,8 @@ def _joined(brokers: Any) -> Any:
     return ",".join(addresses)
 
 
-def _switch(tls: Any) -> Any:
-    return {"true": {}, "false": None}.get(str(tls).lower(), tls)
+def _switch(given: Any) -> Any:
+    return {"true": {}, "false": None}.get(str(given).lower(), given)
 
 
 class Kafka(Settings):
@@ -52,7 +52,17 @@ class Kafka(Settings):
         return ("SASL_" if self.sasl else "") + ("SSL" if self.tls else "PLAINTEXT")
 
 
+class Promotion(Settings):
+    margin: float = Field(default=0.02, ge=0, lt=1)  # of the answering model's loss
+    windows: int = Field(default=3, ge=1)
+    hold_seconds: float = Field(default=3600, ge=0)
+
+
 class Service(Settings):
     checkpoint_seconds: float = Field(default=1.0, ge=0.01, le=3600)
     failover_seconds: float = Field(default=10.0, ge=1, le=300)
     window: int = Field(default=10_000, ge=2, le=10_000_000)
+    history: ByteSize = ByteSize(256 << 20)
+    drift: bool = True
+    reasons: int = Field(default=0, ge=0, le=100)
+    promotion: Annotated[Promotion | None, BeforeValidator(_switch)] = None

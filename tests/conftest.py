@@ -1,7 +1,9 @@
+import gc
 import hashlib
 import os
+import shutil
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +37,7 @@ def lacking(reason):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"addresses", "own_servers", "local_program"}.intersection(getattr(item, "fixturenames", ())):
+        if {"addresses", "own_servers", "local_program", "tool"}.intersection(getattr(item, "fixturenames", ())):
             item.add_marker("servers")
 
 
@@ -57,6 +59,13 @@ def local_program():
             lacking(str(error))
 
     return find
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program that `.ci/run` installs."""
+    places = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return lambda name: shutil.which(name, path=places) or lacking(f"{name} is not installed; see .ci/run")
 
 
 @pytest.fixture
@@ -94,6 +103,12 @@ def rig(addresses, tmp_path):
         yield rig
 
 
+@pytest.fixture
+def store(rig):
+    with closing(rig.deployment.store()) as store:
+        yield store
+
+
 @pytest.fixture(params=["kafka-python", "librdkafka"])
 def client(request):
     return request.param
@@ -122,6 +137,7 @@ def cli(capsys, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["stream-learner", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()
+        gc.unfreeze()
         outcome = Outcome(stopped.value.code, *capsys.readouterr())
         assert outcome.code == (1 if fails else 0), outcome
         if not fails:

@@ -1,3 +1,5 @@
+from unittest.mock import ANY
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,7 +48,22 @@ def test_a_window_equals_scikit_learn_on_its_last_events(sizes):
         batches.append(binary(scores, random.random(size) < scores))
         window.add(batches[-1])
     scores, labels, _ = np.vstack(batches)[-300:].T
-    assert window.metrics() == pytest.approx(binary_metrics(scores, labels) | {"events": len(scores)}, abs=1e-12)
+    expected = binary_metrics(scores, labels) | {"events": len(scores), "calibration_error": ANY}
+    assert window.metrics() == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_window_gives_its_calibration_error_and_its_latest_events():
+    window = Window("binary", 1000)
+    for score, rate in ((0.9, 0.0), (0.2, 0.3), (0.8, 0.5)):
+        window.add(np.column_stack([np.full(500, score), np.arange(500) < 500 * rate, np.zeros(500)]))
+    assert window.metrics()["calibration_error"] == pytest.approx(0.2)
+    assert window.metrics(latest=500)["calibration_error"] == pytest.approx(0.3)
+
+
+def test_a_window_gives_the_share_of_each_cluster():
+    window = Window("clustering", 4)
+    window.add(judged(Output("clustering", np.array([[5, 1.0], [0, 1], [2, 1], [2, 1], [2, 1]])), np.zeros(5)))
+    assert window.cluster_shares() == {0: 0.25, 2: 0.75}
 
 
 def test_auc_at_its_edges():

@@ -1,10 +1,11 @@
 """The `stream-learner` command."""
 
+import gc
 import sys
 
 import typer
 
-from consumers.cli import local, operating, roles, topics
+from consumers.cli import local, operating, roles, topics, versions
 from stream_learner.cli import commands, learning, validating
 from stream_learner.cli.terminal import say
 from stream_learner.errors import StreamLearnerError
@@ -15,11 +16,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
 )
-for group in (local, commands, learning, validating, roles, topics, operating):
+for group in (local, commands, learning, validating, roles, topics, operating, versions):
     app.add_typer(group.app)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # importing, and each batch of messages, make many objects and little garbage
     try:
         app()
     except StreamLearnerError as error:
@@ -28,3 +30,5 @@ def main() -> None:
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the collection at exit

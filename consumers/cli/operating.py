@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show
+from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show, warn
 
 app = typer.Typer()
 _PANEL = "Operating"
@@ -24,16 +24,20 @@ def status(config: ConfigPath, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=_PANEL)
-def pull(config: ConfigPath, output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")]) -> None:
+def pull(
+    config: ConfigPath,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")],
+    version: Annotated[int | None, typer.Option(min=1, help="A kept version. Default: the newest.")] = None,
+) -> None:
     """Save the model in Redis to a file."""
-    from consumers.operations import stored
+    from consumers import versions
     from consumers.settings import Deployment
     from stream_learner.checkpoints import files
 
     protect_inputs([output], [config])
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
-        loaded = stored(store.load(), deployment)
+        loaded = versions.load(store, deployment, version)
     files.save(loaded.pipeline, output, loaded.header.version, loaded.header.position)
     say(f"Saved version {loaded.header.version}, with {loaded.pipeline.events_learned:,} events learned, to {output}.")
 
@@ -53,10 +57,11 @@ def push(
     from stream_learner.checkpoints import files
 
     deployment, (pipeline, header) = Deployment.load(config), files.load(model)
-    with operations.takeover(deployment) as takeover:
+    with operations.takeover(deployment, "push") as takeover:
         chosen = start or ("model" if header.position.offsets else "current")
         version = takeover.replace(pipeline, chosen, header.position)
     say(f"The model is now version {version}. Learning goes on from: {chosen}.")
+    warn(operations.pin_warnings(deployment))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -73,8 +78,9 @@ def reset(
     deployment = Deployment.load(config)
     if sys.stdin.isatty() and not yes:
         typer.confirm(f"Discard what {deployment.config.name} has learned? `pull` would save it first", abort=True)
-    with operations.takeover(deployment) as takeover:
+    with operations.takeover(deployment, "reset") as takeover:
         say(f"The model is now empty, as version {takeover.replace(Pipeline(deployment.config), start)}.")
+    warn(operations.pin_warnings(deployment))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -83,7 +89,7 @@ def resume(config: ConfigPath) -> None:
     from consumers import operations
     from consumers.settings import Deployment
 
-    with operations.takeover(Deployment.load(config)) as takeover:
+    with operations.takeover(Deployment.load(config), "resume") as takeover:
         skipped = takeover.resume()
     say(f"Skipped {skipped['trainer']:,} offsets for the trainer and {skipped['scorer']:,} for the scorers.")
 
@@ -94,8 +100,10 @@ def migrate(config: ConfigPath) -> None:
     from consumers import operations
     from consumers.settings import Deployment
 
-    with operations.takeover(Deployment.load(config)) as takeover:
+    deployment = Deployment.load(config)
+    with operations.takeover(deployment, "migrate") as takeover:
         changes, afresh = takeover.migrate()
     say(f"Migrated: {'; '.join(changes) or 'nothing had changed'}.")
     if afresh:
         say(f"These models start afresh: {', '.join(afresh)}.")
+    warn(operations.pin_warnings(deployment))

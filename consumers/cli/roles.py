@@ -1,7 +1,6 @@
 """trainer, scorer, evaluator and run."""
 
 import faulthandler
-import gc
 from collections.abc import Callable
 from typing import Annotated
 
@@ -29,7 +28,6 @@ def _command(*roles: str) -> Callable[..., None]:
         from consumers.service import Service, log
         from consumers.settings import Deployment
 
-        gc.set_threshold(50_000)  # by default, each batch of messages sets off a dozen collections
         logs.configure(log_json)
         announce_compiling(log.info)
         with Service(Deployment.load(config), roles, stopping).running(metrics_host, metrics_port):

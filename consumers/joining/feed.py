@@ -119,7 +119,9 @@ class JoinedFeed(Feed):
             p.surveys_at_end and not p.is_idle and p.time < waiting + self._wait + self._label.grace * 1000
             for p in progress
         )
-        overdue = max(now - (waiting + self._wait) / 1000 - self._label.grace, 0) if waiting and is_starved else 0
+        behind = max(now - (waiting + self._wait) / 1000 - self._label.grace, 0) if waiting else 0
+        overdue = behind if is_starved else 0
+        metrics.set("join_lag_seconds", behind)
         metrics.set("labels_waiting", self._table.size)
         metrics.set("label_partitions_idle", idle)
         metrics.set("labels_overdue_seconds", overdue)

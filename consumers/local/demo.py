@@ -123,11 +123,13 @@ def run(
             while any(role.waiting_for for role in service.roles):
                 if stopping.wait(0.1):
                     return
-            say(f"Metrics are at {service.metrics_url}. Ctrl-C stops everything. To try an event of your own:")
+            say(f"Watch it live at {service.url} (metrics are at {service.url}metrics).")
+            say("Ctrl-C stops everything. To try an event of your own:")
             say(f"  echo {shlex.quote(first[0][0].decode(errors='replace'))} | stream-learner publish {path} -")
             for label in first[1][:1]:
                 say(f"  echo {shlex.quote(label.decode())} | stream-learner publish {path} - --labels")
             say(f"  stream-learner tail {path}")
+            say(f"  stream-learner versions {path}")
             stream = thread.submit(_stream, deployment, chain([first], chunks), rate, stopping)
             stream.add_done_callback(lambda done: stopping.set() if done.exception() else None)
             try:

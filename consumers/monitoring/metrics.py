@@ -1,11 +1,12 @@
 """The Prometheus metrics. A value that is not defined is absent, never zero."""
 
 import copy
+import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -14,6 +15,8 @@ from prometheus_client.utils import floatToGoString
 
 from stream_learner.config import Config, ModelConfig
 from stream_learner.jit import Array
+from stream_learner.metrics.drift import LossDrift
+from stream_learner.metrics.measures import losses
 from stream_learner.metrics.window import Window
 from stream_learner.predictions import Predictions
 
@@ -21,11 +24,12 @@ PREFIX = "stream_learner_"
 # name: the help text, and the labels after `pipeline` and `role`
 _COUNTERS = {
     "events": ("Events by what became of them.", ("outcome",)),
-    "rejected_events": ("Rejected events by reason.", ("reason",)),
+    "rejected_events": ("Rejected events by reason, and by field where one is to blame.", ("reason", "field")),
     "missing_values": ("Accepted events that lacked a field.", ("field",)),
     "cut_values": ("Lists and texts that were cut at the limit.", ("field",)),
     "joined_events": ("Events by what the label join found for them.", ("outcome",)),
     "labels": ("Records of the label topic by what became of them.", ("outcome",)),
+    "drifts": ("Times that drift was flagged in a model's loss or score, or in an input.", ("kind", "subject")),
     "retries": ("Times that a role started over after an error of Kafka or Redis.", ()),
 }
 # An age is set as the time of its event, and turned into an age when it is scraped.
@@ -36,6 +40,11 @@ _GAUGES = {
     "model_version": ("The version last committed, or being served.", ()),
     "model_age_seconds": ("Time since that version was committed.", ()),
     "model_source_up": ("0 while the scorer cannot refresh its model from Redis.", ()),
+    "model_pinned": ("1 while the scorer serves a pinned version.", ()),
+    "model_answering": ("1 for the model that answers.", ("model",)),
+    "drift_age_seconds": ("Time since drift was last flagged.", ("kind", "subject")),
+    "shift_index": ("The population stability index of an input or a score.", ("kind", "subject")),
+    "field_influence": ("The deviation of what a field adds to recent answers, for the top fields.", ("field",)),
     "checkpoint_size_bytes": ("The size of the last checkpoint.", ()),
     "table_load_ratio": ("The share of hashed slots in use.", ("model",)),
     "served_left_out_ratio": ("The share of recent predictions that served metrics leave out: seen, or version 0.", ()),
@@ -43,6 +52,7 @@ _GAUGES = {
     "label_age_seconds": ("Time since the newest label that was read.", ()),
     "labels_waiting": ("Labels in the join's table.", ()),
     "labels_overdue_seconds": ("How long the next event has waited, past its wait, for newer labels.", ()),
+    "join_lag_seconds": ("How long the next event has been past its wait, for any reason.", ()),
     "label_partitions_idle": ("Silent label partitions that are no longer waited for.", ()),
 }
 _ROLLING = {
@@ -60,6 +70,7 @@ _ROLLING = {
     "mae": "Mean absolute error",
     "kmeans_cost": "Mean squared distance to the nearest centre",
     "predicted_over_actual": "The sum of scores over the sum of labels",
+    "calibration_error": "The mean gap between score and true rate, over ten bins of scores",
     "events": "How many events there are",
 }
 _HISTOGRAMS = {
@@ -76,6 +87,17 @@ _HISTOGRAMS = {
 }
 
 
+_MARKS = {"drift": "flagged %s", "change": "changed: %s"}  # the log holds back repeats of each apart
+
+
+class Mark(NamedTuple):
+    """Something that happened, for the live page."""
+
+    time: float
+    kind: Literal["drift", "change"]
+    text: str
+
+
 class Metrics(Collector):
     """One for a process. Each role writes through its own view, from `of_role`."""
 
@@ -86,6 +108,8 @@ class Metrics(Collector):
         self._windows: dict[tuple[str, str], Window] = {}
         self._buckets: dict[tuple[str, str], Array] = {}  # counts and sums, by name and role
         self._flags: dict[tuple[str, str], Array] = {}
+        self._loss_drifts: dict[tuple[str, str], LossDrift] = {}  # by model and stage, like the windows
+        self._marks: deque[Mark] = deque(maxlen=100)
 
     def of_role(self, role: str) -> Self:
         view = copy.copy(self)
@@ -96,6 +120,18 @@ class Metrics(Collector):
 
     def value(self, name: str, role: str, *labels: str) -> float | None:
         return self._values.get((name, role, *labels))
+
+    def values(self, name: str) -> dict[tuple[str, ...], float]:
+        """Of all roles, by role and further labels."""
+        with self._lock:
+            return {key[1:]: value for key, value in self._values.items() if key[0] == name}
+
+    def set_only(self, name: str, by_label: dict[str, float]) -> None:
+        """Replace all of this role's values of a gauge."""
+        with self._lock:
+            for key in [key for key in self._values if key[:2] == (name, self._role)]:
+                del self._values[key]
+            self._values.update({(name, self._role, label): float(value) for label, value in by_label.items()})
 
     def set(self, name: str, value: float, *labels: str) -> None:
         with self._lock:
@@ -116,11 +152,11 @@ class Metrics(Collector):
             self.count("events", amount, outcome)
 
     def count_events(self, predictions: Predictions, config: ModelConfig, **outcomes: int) -> None:
-        reasons = Counter(rejection.reason for rejection in predictions.rejections.values())
-        tombstones = reasons.pop("tombstone", 0)
-        self.count_outcomes(**outcomes, rejected=reasons.total(), tombstone=tombstones)
-        for reason, amount in reasons.items():
-            self.count("rejected_events", amount, reason)
+        causes = Counter((rejection.reason, rejection.field or "") for rejection in predictions.rejections.values())
+        tombstones = causes.pop(("tombstone", ""), 0)
+        self.count_outcomes(**outcomes, rejected=causes.total(), tombstone=tombstones)
+        for cause, amount in causes.items():
+            self.count("rejected_events", amount, *cause)
         for name, amounts in (("missing_values", predictions.missing), ("cut_values", predictions.cut)):
             for index in np.flatnonzero(amounts):
                 self.count(name, amounts[index], config.features.fields[index])
@@ -154,6 +190,33 @@ class Metrics(Collector):
         with self._lock:
             for model in self._config.models:
                 self._windows.pop((model, stage), None)
+                self._loss_drifts.pop((model, stage), None)
+
+    def windows(self) -> dict[tuple[str, str], Window]:
+        with self._lock:
+            return dict(self._windows)
+
+    def judge(self, model: str, stage: str, rows: Array) -> None:
+        """Takes the rows of `judged`."""
+        window = self.window(model, stage)
+        window.add(rows)
+        if self._config.service.drift:
+            if (model, stage) not in self._loss_drifts:
+                self._loss_drifts[model, stage] = LossDrift(window.task)
+            if self._loss_drifts[model, stage].has_risen(losses(window.task, rows)):
+                self.flag_drift("loss", model, f"{stage} loss")
+
+    def flag_drift(self, kind: str, subject: str, words: str = "") -> None:
+        self.count("drifts", 1, kind, subject)
+        self.set("drift_age_seconds", time.time(), kind, subject)
+        self.mark("drift", f"drift in the {words or kind} of {subject}")
+
+    def mark(self, kind: Literal["drift", "change"], text: str) -> None:
+        self._marks.append(Mark(time.time(), kind, text))
+        logging.getLogger(self._role).log(logging.WARNING if kind == "drift" else logging.INFO, _MARKS[kind], text)
+
+    def marks(self) -> list[Mark]:
+        return list(self._marks.copy())
 
     def describe(self) -> Iterator[Metric]:
         return iter(())
@@ -176,7 +239,14 @@ class Metrics(Collector):
             )
             for name, text in _ROLLING.items()
         }
+        clusters = GaugeMetricFamily(
+            f"{PREFIX}rolling_cluster_ratio",
+            "Each cluster's share of the window.",
+            labels=["pipeline", "model", "stage", "cluster"],
+        )
         for (model, stage), window in windows.items():
+            for cluster, share in window.cluster_shares().items():
+                clusters.add_metric([pipeline, model, stage, str(cluster)], share)
             for name, value in window.metrics().items():
                 if name in rolling:
                     rolling[name].add_metric([pipeline, model, stage], value)
@@ -187,4 +257,5 @@ class Metrics(Collector):
         for (name, role), (counts, sums) in buckets.items():
             cumulative = zip(map(floatToGoString, _HISTOGRAMS[name][1]), np.cumsum(counts).tolist(), strict=True)
             histograms[name].add_metric([pipeline, role], list(cumulative), sums.sum())
-        return (family for family in (*families.values(), *rolling.values(), *histograms.values()) if family.samples)
+        every = (*families.values(), *rolling.values(), clusters, *histograms.values())
+        return (family for family in every if family.samples)

@@ -1,79 +1,186 @@
-"""A copy of the model in Redis that is kept current without making its user wait."""
+"""A copy of a pipeline's model that keeps itself current from Redis. The scorer uses it, and so can any program."""
 
 import logging
+import os
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
-from stream_learner.checkpoints.format import Checkpoint, Header
-from stream_learner.checkpoints.redis_store import Loaded, RedisStore
-from stream_learner.errors import StreamLearnerError
-from stream_learner.pipeline import Pipeline
+from msgspec import UNSET
+
+from stream_learner.checkpoints.format import Checkpoint, Position
+from stream_learner.checkpoints.history import Chain
+from stream_learner.checkpoints.migration import adopt_settings
+from stream_learner.checkpoints.redis_store import RedisStore
+from stream_learner.checkpoints.steering import Steering
+from stream_learner.config import Config, ConfigSource
+from stream_learner.environment import load_with_environment
+from stream_learner.errors import StreamLearnerError, Unavailable
+from stream_learner.learners import Horizon
+from stream_learner.pipeline import Pipeline, Predictions
 
 log = logging.getLogger(__name__)
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _LONGEST_HOLD_SECONDS = 0.05, 0.5
+_RECENT_SECONDS = 60
 
 
-@dataclass
-class Update:
-    header: Header
-    committed_at: float
-    replacement: Pipeline | None = None
-    deltas: list[Checkpoint] = field(default_factory=list)
-    fetched_at: float = field(default_factory=time.monotonic)
+class Served(NamedTuple):
+    """One version. Its pipeline may be used only inside `Follower.holding`."""
+
+    pipeline: Pipeline
+    chain: Chain  # empty for the prior
+    position: Position
+    origin: str = ""
+    is_pinned: bool = False
+
+    @property
+    def version(self) -> int:
+        return self.chain[-1].version if self.chain else 0
+
+    @property
+    def committed_at(self) -> float | None:
+        return self.chain[-1].committed_at if self.chain else None
 
 
 class Follower:
-    """A thread fetches and checks updates. The thread that predicts calls `adopt`, between two batches."""
+    """Predicts with what the scorers serve, pins and promotions included. Threads may share it, and it survives a fork.
 
-    def __init__(self, store: RedisStore, loaded: Loaded | None, prior: Pipeline) -> None:
-        self._store = store
-        self.pipeline = loaded.pipeline if loaded else prior
-        self.header = loaded.header if loaded else None
-        self.committed_at = loaded.head.committed_at if loaded else None
-        self.pending: Update | None = None
+    Predicting never waits for Redis: a thread fetches each version, and applies it between two calls.
+    """
+
+    def __init__(self, config: Config, is_due: Callable[[Position], bool] = lambda _: True) -> None:
+        """Starts from the prior if Redis has no model. A version is held back for a moment until it `is_due`."""
+        self._config, self._is_due = config, is_due
+        self._store = RedisStore(config.redis.get_secret_value(), config.name)
+        self._served = Served(Pipeline(config), [], Position())
+        self._seen: tuple[str, Steering] | None = None
+        self._lock, self._closing = threading.RLock(), threading.Event()
         self.problem: str | None = None  # why the model is not being refreshed
-        self._chain, self._token = (loaded.chain, loaded.head.token) if loaded else ([], "")
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
-        self._thread.start()
+        self._refresh()
+        self._start()
+
+    @classmethod
+    def from_config(cls, source: ConfigSource, wait_seconds: float = 30) -> Self:
+        """From a YAML file's path or a dict. Raises `Unavailable` unless Redis has a model within the wait."""
+        config, deadline = load_with_environment(source), time.monotonic() + wait_seconds
+        follower = cls(config)
+        while not follower.version:
+            if time.monotonic() > deadline:
+                follower.close()
+                raise Unavailable(f"Redis at {follower._store.address} holds no model for {config.name!r}")
+            time.sleep(_POLL_SECONDS)
+        follower.predict([{}])  # so that no request waits for kernels to compile
+        follower.predict_one({})
+        return follower
 
     @property
     def version(self) -> int:
         """0 until there is a checkpoint."""
-        return self.header.version if self.header else 0
+        return self._served.version
 
-    def adopt(self) -> None:
-        if update := self.pending:
-            self.pipeline = update.replacement or self.pipeline
-            for delta in update.deltas:
-                delta.apply(self.pipeline)
-            self.header, self.committed_at, self.pending = update.header, update.committed_at, None
+    def predict(self, events: Any, horizon: Horizon | None = None, reasons: int = 0) -> Predictions:
+        """Like `Pipeline.predict`. The horizon is `near` for a model that knows the last minute, and else `far`."""
+        with self.holding() as served:
+            horizon = horizon or self._horizon(served)
+            predictions = served.pipeline.predict(events, horizon, reasons=reasons)
+        predictions.version, predictions.horizon = served.version, UNSET if horizon == "near" else horizon
+        return predictions
+
+    def predict_one(
+        self, event: Mapping[str, Any] | bytes | str, horizon: Horizon | None = None, reasons: int = 0
+    ) -> dict[str, Any]:
+        with self._lock:
+            served = self._served
+            horizon = horizon or self._horizon(served)
+            record = served.pipeline.predict_one(event, horizon, reasons)
+        if "error" not in record:
+            record["version"] = served.version
+            record |= {} if horizon == "near" else {"horizon": horizon}
+        return record
+
+    @contextmanager
+    def holding(self) -> Iterator[Served]:
+        """The version does not change during the block."""
+        with self._lock:
+            yield self._served
 
     def close(self) -> None:
+        _following.discard(self)
         self._closing.set()
         self._thread.join()
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _horizon(self, served: Served) -> Horizon:
+        wait = (self._config.label and self._config.label.wait) or 0
+        return "near" if time.time() - (served.committed_at or 0) + wait <= _RECENT_SECONDS else "far"
+
+    def _start(self) -> None:
+        self._lock, self._closing = threading.RLock(), threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
+        self._thread.start()
+        _following.add(self)
 
     def _follow(self) -> None:
         while not self._closing.wait(_POLL_SECONDS * (10 if self.problem else 1)):
-            if self.pending is None:
-                try:
-                    self.pending, self.problem = self._fetch(), None
-                except StreamLearnerError as error:
-                    self.problem = str(error)
+            try:
+                self._refresh()
+                self.problem = None
+            except StreamLearnerError as error:
+                if self.problem != str(error):
                     log.error("serving the model at hand, because %s", error)
+                self.problem = str(error)
 
-    def _fetch(self) -> Update | None:
-        head = self._store.head()
-        if head is None and self._chain:
+    def _refresh(self) -> None:
+        token, steering = seen = self._store.glance()
+        if seen == self._seen:
+            return
+        if not (token or steering.pin) and self.version:
             raise StreamLearnerError(f"Redis at {self._store.address} has lost this pipeline's checkpoints")
-        if head is None or head.token == self._token:
-            return None
-        if self._chain and head.chain[:-1][: len(self._chain)] == self._chain:
-            deltas = [self._store.read(link) for link in head.chain[len(self._chain) :]]
-            self._chain, self._token = head.chain, head.token
-            return Update(deltas[-1].header, head.committed_at, deltas=deltas)
-        if loaded := self._store.load():
-            self._chain, self._token = loaded.chain, loaded.head.token
-            return Update(loaded.header, loaded.head.committed_at, replacement=loaded.pipeline)
-        return None
+        served, deltas = self._fetch(steering)
+        deadline = time.monotonic() + _LONGEST_HOLD_SECONDS
+        while self.version and not self._is_due(served.position) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS / 10)
+        with self._lock:
+            for delta in deltas:
+                delta.apply(served.pipeline)
+            steering.choose_model(served.pipeline)
+            self._served, self._seen = served, seen
+
+    def _fetch(self, steering: Steering) -> tuple[Served, list[Checkpoint]]:
+        """The version to serve, and the deltas that its pipeline still lacks."""
+        served = self._served
+        if pin := steering.pin:
+            if served.chain == [pin]:
+                return served, []
+            checkpoint = self._store.read(pin)
+            if checkpoint.header.version != pin.version:  # another was pinned meanwhile
+                return served, []
+            pipeline = adopt_settings(checkpoint.restore(), self._config)
+            return Served(pipeline, [pin], checkpoint.header.position, served.origin, is_pinned=True), []
+        head = self._store.head()
+        if head and served.chain and head.chain[: len(served.chain)] == served.chain:
+            deltas = [self._store.read(link) for link in head.chain[len(served.chain) :]]
+            return served._replace(chain=head.chain, position=head.position), deltas
+        if head and (loaded := self._store.load()):
+            pipeline = adopt_settings(loaded.pipeline, self._config)
+            return Served(pipeline, loaded.chain, loaded.header.position, head.origin), []
+        return served, []
+
+
+def _after_fork() -> None:
+    """Threads do not survive a fork, as when a web server starts its workers."""
+    for follower in list(_following):
+        follower._start()
+
+
+_following: WeakSet[Follower] = WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -22,6 +22,13 @@ def differences(stored: ModelConfig, configured: ModelConfig) -> list[str]:
     return found
 
 
+def adopt_settings(pipeline: Pipeline, config: ModelConfig) -> Pipeline:
+    """Give a stored model the configuration's threshold and prior, unless it was made for other features or models."""
+    if not differences(pipeline.config, config):
+        pipeline.retune(config)
+    return pipeline
+
+
 def _binding_part(config: ModelConfig) -> dict[str, Any]:
     label = {"field", "task", "classes", "max_classes"}
     return config.model_dump(mode="json", include={"features": True, "models": True, "label": label})

@@ -1,6 +1,8 @@
 """Checkpoints in Redis: a chain of a base and its deltas, behind one head that a script swaps atomically."""
 
 import logging
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from redis.retry import Retry
 
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.format import Checkpoint, Header, Position
+from stream_learner.checkpoints.history import Chain, Link, Note, Retired
+from stream_learner.checkpoints.steering import Steering
 from stream_learner.errors import CheckpointError, ConfigError, StreamLearnerError, Unavailable
 from stream_learner.pipeline import Pipeline
 
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 4 << 20  # a larger value would hold up other clients
 _STAGED_SECONDS = 600
+_PINNED = "pinned-"  # starts the token of a pin, whose copy has a key of its own
+_encode = msgspec.json.encode
 
 # KEYS: head, lease. ARGV: owner, milliseconds, "force" or "". Returns the new epoch, or 0.
 _ACQUIRE = """
@@ -41,7 +47,8 @@ return 1
 _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 # KEYS: staged. ARGV: index, chunk, seconds. It expires, so that a writer that dies leaves nothing behind.
 _STAGE = "redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) redis.call('EXPIRE', KEYS[1], ARGV[3])"
-# KEYS: head, staged, blob, then the blobs to drop. ARGV: epoch, parent token, token, chunks, head's JSON.
+# KEYS: head, staged, blob, history, then the blobs to drop.
+# ARGV: epoch, parent token, token, staged fields, head's JSON, history's JSON or "" if it has not changed.
 # Scripts do not roll back, so all checks come first, and the first write is the one that a full Redis refuses.
 _COMMIT = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'token')
@@ -51,8 +58,16 @@ if redis.call('HLEN', KEYS[2]) ~= tonumber(ARGV[4]) then return 0 end
 redis.call('HSET', KEYS[1], 'token', ARGV[3], 'json', ARGV[5])
 redis.call('RENAME', KEYS[2], KEYS[3])
 redis.call('PERSIST', KEYS[3])
-for index = 4, #KEYS do redis.call('UNLINK', KEYS[index]) end
+if ARGV[6] ~= '' then redis.call('SET', KEYS[4], ARGV[6]) end
+for index = 5, #KEYS do redis.call('UNLINK', KEYS[index]) end
 return 1
+"""
+# KEYS: steering, staged, pinned. ARGV: the pin's JSON. A retry finds nothing staged.
+_PIN = """
+if redis.call('EXISTS', KEYS[2]) == 0 then return end
+redis.call('HSET', KEYS[1], 'pin', ARGV[1])
+redis.call('RENAME', KEYS[2], KEYS[3])
+redis.call('PERSIST', KEYS[3])
 """
 
 
@@ -60,18 +75,19 @@ class Fenced(StreamLearnerError):
     """Another writer has taken over, or Redis no longer holds what this one built on."""
 
 
-class Link(msgspec.Struct, frozen=True):
-    token: str
-    size: int
-
-
 class Head(msgspec.Struct, frozen=True):
-    version: int
-    chain: list[Link]  # a base, then its deltas
-    previous_chain: list[Link]  # kept in case the base is damaged
+    chain: Chain
     position: Position
     events_learned: int
-    committed_at: float
+    origin: str
+
+    @property
+    def version(self) -> int:
+        return self.chain[-1].version
+
+    @property
+    def committed_at(self) -> float:
+        return self.chain[-1].committed_at
 
     @property
     def token(self) -> str:
@@ -82,8 +98,7 @@ class Head(msgspec.Struct, frozen=True):
 class Loaded:
     pipeline: Pipeline
     header: Header  # of the last checkpoint in it
-    chain: list[Link]  # what it was made from: the head's chain, unless that is damaged
-    head: Head
+    chain: Chain  # what it was made from: the head's chain, unless that is damaged
 
 
 def _chunks(size: int) -> int:
@@ -106,7 +121,9 @@ class RedisStore:
         options = self._redis.connection_pool.connection_kwargs
         self.address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         self._prefix = f"stream-learner:{{{name}}}:"  # the braces keep a pipeline's keys on one node
-        self._head, self._lease = self._prefix + "head", self._prefix + "lease"
+        self._head, self._lease, self._history, self._steering, self._pinned = (
+            self._prefix + key for key in ("head", "lease", "history", "steering", "pinned")
+        )
 
     def close(self) -> None:
         self._redis.close()
@@ -122,15 +139,50 @@ class RedisStore:
         except redis.RedisError as error:
             raise Unavailable(f"cannot use Redis at {self.address}: {error}") from None
 
+    def _decoded(self, text: Any, kind: Any, key: str) -> Any:
+        try:
+            return msgspec.json.decode(text, type=kind) if text else None
+        except msgspec.DecodeError:
+            advice = ", then use push, rollback or reset" if key == self._head else ""
+            raise CheckpointError(f"{key} in Redis is damaged; delete that key{advice}") from None
+
     def head(self) -> Head | None:
         with self._explained():
-            text = self._redis.hget(self._head, "json")
-        try:
-            return msgspec.json.decode(text, type=Head) if text else None
-        except msgspec.DecodeError:
-            raise CheckpointError(
-                f"{self._head} in Redis is damaged; delete that key, then use push or reset"
-            ) from None
+            return self._decoded(self._redis.hget(self._head, "json"), Head, self._head)
+
+    def history(self) -> list[Chain]:
+        """What is kept of the chains before the head's, oldest first."""
+        with self._explained():
+            return self._decoded(self._redis.get(self._history), list[Chain], self._history) or []
+
+    def glance(self) -> tuple[str, Steering]:
+        """The last commit's token and the steering, in one small round trip."""
+        with self._explained():
+            batch = self._redis.pipeline(transaction=False)  # a full Redis refuses any transaction
+            batch.hget(self._head, "token")
+            batch.hgetall(self._steering)
+            token, fields = batch.execute()
+        text = b"{%s}" % b",".join(b'"%s":%s' % field for field in fields.items())
+        return (token or b"").decode(), self._decoded(text, Steering, self._steering)
+
+    def steering(self) -> Steering:
+        return self.glance()[1]
+
+    def promote(self, model: str) -> None:
+        with self._explained():
+            self._redis.hset(self._steering, mapping={"promoted": _encode(model), "promoted_at": time.time()})
+
+    def pin(self, version: int) -> None:
+        loaded = self.load_version(version)
+        blob, original = format.encode(loaded.pipeline, version, loaded.header.position), loaded.chain[-1]
+        link = Link(_PINNED + uuid.uuid4().hex, len(blob), version, original.committed_at)
+        staged = self._stage(link, blob, self.notes([original])[0])
+        self._run(_PIN, [self._steering, staged, self._pinned], [_encode(link)])
+
+    def unpin(self) -> None:
+        with self._explained():
+            self._redis.hdel(self._steering, "pin")
+            self._redis.unlink(self._pinned)
 
     def warnings(self) -> list[str]:
         """What the last active trainer found wrong with its input."""
@@ -143,18 +195,46 @@ class RedisStore:
 
     def read(self, link: Link) -> Checkpoint:
         with self._explained():
-            chunks = [self._redis.hget(self._blob(link.token), str(index)) for index in range(_chunks(link.size))]
+            chunks = [self._redis.hget(self._blob(link), str(index)) for index in range(_chunks(link.size))]
         if None in chunks:
             raise CheckpointError("it is missing")
         return format.decode(b"".join(chunks))  # type: ignore[arg-type]
 
+    def notes(self, links: list[Link]) -> list[Note | None]:
+        """None for a checkpoint that is gone."""
+        with self._explained():
+            batch = self._redis.pipeline(transaction=False)
+            for link in links:
+                batch.hget(self._blob(link), "note")
+            return [
+                self._decoded(text, Note, self._blob(link)) for link, text in zip(links, batch.execute(), strict=True)
+            ]
+
+    def kept(self) -> dict[int, Chain]:
+        """The chain that each kept version is a part of, by version."""
+        head, pin = self.head(), self.steering().pin  # the head first: a chain moves from there to the history
+        chains = [head.chain if head else [], *self.history(), [pin] if pin else []]
+        return dict(sorted({link.version: chain for chain in chains for link in chain}.items()))
+
+    def load_version(self, version: int) -> Loaded:
+        kept = self.kept()
+        if version not in kept:
+            nearest = f"; the nearest is {min(kept, key=lambda other: abs(other - version))}" if kept else ""
+            raise CheckpointError(f"version {version} is not kept{nearest}. `stream-learner versions` lists them")
+        loaded, damage = self.load_chain([link for link in kept[version] if link.version <= version])
+        if damage or not loaded:
+            raise CheckpointError(f"version {version} cannot be read: {damage}")
+        return loaded
+
     def load(self) -> Loaded | None:
         """The newest model that is whole, or None where nothing was ever committed."""
         while head := self.head():
-            loaded, damage = self._load_chain(head.chain, head)
+            loaded, damage = self.load_chain(head.chain)
             if damage and (newer := self.head()) and newer.chain[0] != head.chain[0]:
                 continue  # it was replaced while we read
-            loaded = loaded or self._load_chain(head.previous_chain, head)[0]
+            for chain in () if loaded else reversed(self.history()):
+                if loaded := self.load_chain(chain)[0]:
+                    break
             if loaded is None:
                 raise CheckpointError(
                     f"no checkpoint in Redis can be read ({damage}); "
@@ -169,16 +249,15 @@ class RedisStore:
             return loaded
         return None
 
-    def _load_chain(self, chain: list[Link], head: Head) -> tuple[Loaded | None, CheckpointError | None]:
+    def load_chain(self, chain: Chain) -> tuple[Loaded | None, CheckpointError | None]:
+        """As far as it is whole, and what is wrong with the rest."""
         loaded = None
         try:
             for length, link in enumerate(chain, 1):
                 checkpoint = self.read(link)
                 if loaded:
                     checkpoint.apply(loaded.pipeline)
-                loaded = Loaded(
-                    loaded.pipeline if loaded else checkpoint.restore(), checkpoint.header, chain[:length], head
-                )
+                loaded = Loaded(loaded.pipeline if loaded else checkpoint.restore(), checkpoint.header, chain[:length])
         except CheckpointError as damage:
             return loaded, damage
         return loaded, None
@@ -188,32 +267,43 @@ class RedisStore:
         return self._run(_ACQUIRE, [self._head, self._lease], [owner, int(seconds * 1000), "force" if force else ""])
 
     def renew(self, owner: str, seconds: float, epoch: int, token: str, warnings: list[str]) -> None:
-        arguments = [owner, int(seconds * 1000), epoch, token, msgspec.json.encode(warnings)]
+        arguments = [owner, int(seconds * 1000), epoch, token, _encode(warnings)]
         if not self._run(_RENEW, [self._head, self._lease], arguments):
             raise Fenced("the stored model is no longer this trainer's")
 
     def release(self, owner: str) -> None:
         self._run(_RELEASE, [self._lease], [owner])
 
-    def commit(self, epoch: int, parent: Head | None, head: Head, blob: bytes) -> None:
+    def commit(
+        self, epoch: int, parent: Head | None, head: Head, blob: bytes, note: Note, retired: Retired | None = None
+    ) -> None:
         """Make `head` current, with `blob` as its last link, unless the epoch or the parent has changed."""
-        staged = f"{self._prefix}staged:{head.token}"
-        kept = {*head.chain, *head.previous_chain}
-        dropped = [link for link in (*parent.chain, *parent.previous_chain) if link not in kept] if parent else []
-        for index in range(_chunks(len(blob))):
-            self._run(
-                _STAGE, [staged], [index, blob[index * _CHUNK_BYTES : (index + 1) * _CHUNK_BYTES], _STAGED_SECONDS]
-            )
-        keys = [self._head, staged, *(self._blob(link.token) for link in (head.chain[-1], *dropped))]
-        arguments = [epoch, parent.token if parent else "", head.token, _chunks(len(blob)), msgspec.json.encode(head)]
-        if not self._run(_COMMIT, keys, arguments):
+        link = head.chain[-1]
+        staged = self._stage(link, blob, note)
+        keys = [
+            self._head,
+            staged,
+            self._blob(link),
+            self._history,
+            *map(self._blob, retired.dropped if retired else ()),
+        ]
+        arguments = [epoch, parent.token if parent else "", link.token, _chunks(link.size) + 1, _encode(head)]
+        if not self._run(_COMMIT, keys, [*arguments, _encode(retired.history) if retired else ""]):
             with self._explained():
                 self._redis.unlink(staged)
             raise Fenced("the stored model is no longer this trainer's, so its commit was refused")
+
+    def _stage(self, link: Link, blob: bytes, note: Note | None) -> str:
+        staged = f"{self._prefix}staged:{link.token}"
+        for index in range(_chunks(len(blob))):
+            chunk = blob[index * _CHUNK_BYTES : (index + 1) * _CHUNK_BYTES]
+            self._run(_STAGE, [staged], [index, chunk, _STAGED_SECONDS])
+        self._run(_STAGE, [staged], ["note", _encode(note) if note else "", _STAGED_SECONDS])
+        return staged
 
     def _run(self, script: str, keys: list[str], arguments: list[Any]) -> int:
         with self._explained():
             return self._redis.eval(script, len(keys), *keys, *arguments)
 
-    def _blob(self, token: str) -> str:
-        return f"{self._prefix}checkpoint:{token}"
+    def _blob(self, link: Link) -> str:
+        return self._pinned if link.token.startswith(_PINNED) else f"{self._prefix}checkpoint:{link.token}"

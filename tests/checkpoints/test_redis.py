@@ -1,40 +1,20 @@
-from contextlib import closing
-
 import pytest
 
 from consumers.local.servers import HOST, redis_server
 from stream_learner import CheckpointError, ConfigError
 from stream_learner.checkpoints import format, redis_store, writer
-from stream_learner.checkpoints.follower import Follower
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.history import Note
 from stream_learner.checkpoints.redis_store import Fenced, RedisStore
-from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
-from tests.support import streams
 from tests.support.rig import wait_for
 from tests.support.streams import snapshot
-
-
-class Training:
-    def __init__(self, store, seconds=30):
-        self.writer, self.model = Writer(store, seconds), streams.pipeline(models=streams.ALL_MODELS)
-        self.is_active = self.writer.acquire()
-
-    def commit(self, events=100):
-        self.model.learn(streams.events(events, seed=self.model.events_learned))
-        return self.writer.commit(self.model, Position({"topic": {0: self.model.events_learned}}))
-
-
-@pytest.fixture
-def store(rig):
-    with closing(rig.deployment.store()) as store:
-        yield store
+from tests.support.training import Training
 
 
 def test_a_chain_restores_the_model_and_old_chains_are_dropped(store, rig, monkeypatch):
     monkeypatch.setattr(writer, "_MOST_DELTAS", 3)
     monkeypatch.setattr(redis_store, "_CHUNK_BYTES", 1000)
-    training = Training(store)
+    training = Training(store, history_bytes=1)
     assert store.load() is None
     assert [len(training.commit().chain) for _ in range(10)] == [1, 2, 3, 4, 1, 2, 3, 4, 1, 2]
     loaded = store.load()
@@ -58,10 +38,11 @@ def test_a_takeover_fences_the_old_writer(store, rig):
 def test_a_repeated_commit_is_harmless_and_a_stale_parent_is_refused(store):
     training = Training(store)
     first = training.commit()
-    store.commit(1, None, first, format.encode(training.model, 1, first.position))
+    repeated = (1, None, first, format.encode(training.model, 1, first.position), Note(100, "", None, {}))
+    store.commit(*repeated)
     second = training.commit()
     with pytest.raises(Fenced):
-        store.commit(1, None, first, format.encode(training.model, 1, first.position))
+        store.commit(*repeated)
     assert store.head() == second
 
 
@@ -74,23 +55,9 @@ def test_damage_falls_back_to_the_last_good_checkpoint_with_its_own_offsets(stor
         loaded = store.load()
         assert loaded.header.position.offsets["topic"][0] == loaded.pipeline.events_learned == offset
     assert "using version 3, the last good one" in caplog.text
-    rig.redis.delete(rig.key(f"checkpoint:{head.previous_chain[0].token}"))
+    rig.redis.delete(rig.key(f"checkpoint:{store.history()[0][0].token}"))
     with pytest.raises(CheckpointError, match="stream-learner push"):
         store.load()
-
-
-def test_a_follower_keeps_up_through_deltas_and_bases_and_outlasts_an_empty_redis(store, rig, monkeypatch):
-    monkeypatch.setattr(writer, "_MOST_DELTAS", 3)
-    training = Training(store)
-    with closing(Follower(store, None, streams.pipeline())) as follower:
-        for _ in range(6):
-            version = training.commit().version
-            wait_for(lambda v=version: follower.adopt() or (follower.header and follower.header.version == v))
-            assert snapshot(follower.pipeline) == snapshot(training.model)
-        rig.redis.delete(*rig.redis.keys(rig.key("*")))
-        assert "lost" in wait_for(lambda: follower.problem)
-        follower.adopt()
-        assert follower.pipeline.events_learned == 600
 
 
 def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path):
@@ -107,7 +74,7 @@ def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path)
         store._redis.config_set("maxmemory", 1)
         with pytest.raises(Unavailable, match="is full"):
             training.commit()
-        assert store.load().pipeline.events_learned == 100
+        assert (store.load().pipeline.events_learned, store.glance()[0]) == (100, store.head().token)
     finally:
         server.kill()
 

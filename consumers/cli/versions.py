@@ -1,0 +1,143 @@
+"""versions, rollback, pin, unpin, promote and explain."""
+
+import json
+import sys
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, short, show
+from stream_learner.errors import ConfigError
+
+app = typer.Typer()
+_PANEL = "Versions and challengers"
+Version = Annotated[int, typer.Argument(metavar="VERSION", min=1, help="One that `versions` lists.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def versions(
+    config: ConfigPath,
+    every: Annotated[bool, typer.Option("--all", help="List every one. JSON always does.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the kept versions, with the trainer's rolling metrics at each."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from consumers.settings import Deployment
+    from consumers.versions import listing
+    from stream_learner.metrics.window import HEADLINES
+
+    rows = listing(deployment := Deployment.load(config))
+    if as_json:
+        print(json.dumps(rows))
+        return
+    metrics = {model: HEADLINES[deployment.config.task_of(model)] for model in deployment.config.models}
+    headers = (f"{model}\n{title}" for model, (_, title) in metrics.items())
+    table = Table("version", "UTC", "learned", *headers, "", box=None, pad_edge=False)
+    shown = rows if every else _spread(rows)
+    for row in shown:
+        when = f"{datetime.fromtimestamp(row['committed_at'], UTC):%m-%d %H:%M:%S}"
+        values = (short(row["metrics"].get(model, {}).get(metric, "")) for model, (metric, _) in metrics.items())
+        table.add_row(str(row["version"]), when, short(row["events_learned"]), *values, Text("; ".join(row["notes"])))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    say(f"{len(rows):,} versions are kept" + ("." if len(shown) == len(rows) else "; --all lists every one."))
+
+
+def _spread(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One for each doubling of age; and the latest few with notes, each with the version before it."""
+    now = time.time()
+    by_age = {int(max(now - row["committed_at"], 0)).bit_length(): index for index, row in enumerate(rows)}
+    noted = [index for index, row in enumerate(rows) if row["notes"]][-5:]
+    chosen = {*by_age.values(), *noted, *(index - 1 for index in noted)}
+    return [row for index, row in enumerate(rows) if index in chosen or "pinned" in row["notes"]]
+
+
+@app.command(rich_help_panel=_PANEL)
+def rollback(
+    config: ConfigPath,
+    version: Version,
+    skip: Annotated[bool, typer.Option("--skip", help="Never learn the events since: they were bad.")] = False,
+    relearn: Annotated[bool, typer.Option("--relearn", help="Learn the events since again.")] = False,
+) -> None:
+    """Serve an old version, and learn on from it. Ends any pin."""
+    from consumers import operations
+    from consumers.settings import Deployment
+
+    if skip == relearn:
+        raise ConfigError("give either --skip, to pass over the events since that version, or --relearn")
+    new_version, afresh = operations.rollback(Deployment.load(config), version, relearn)
+    events = "are being learned again" if relearn else "are skipped"
+    say(f"Version {version} is back, as version {new_version}. The events since {events}.")
+    if afresh:
+        say(f"It was made for another configuration, so these models start afresh: {', '.join(afresh)}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def pin(config: ConfigPath, version: Version) -> None:
+    """Serve one version until `unpin`, while learning goes on."""
+    from consumers.settings import Deployment
+
+    with closing(Deployment.load(config).store()) as store:
+        store.pin(version)
+    say(f"Serving is pinned to version {version}. `stream-learner unpin` ends that.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def unpin(config: ConfigPath) -> None:
+    """Serve the newest version again."""
+    from consumers.settings import Deployment
+
+    with closing(Deployment.load(config).store()) as store:
+        store.unpin()
+    say("The newest version is served.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def promote(config: ConfigPath, name: Annotated[str, typer.Argument(help="One of the configured models.")]) -> None:
+    """Make another model the one that answers, with no restart."""
+    from consumers.settings import Deployment
+    from consumers.versions import load
+
+    deployment = Deployment.load(config)
+    with closing(deployment.store()) as store:
+        pinned = store.steering().pin
+        pipeline = load(store, deployment, pinned.version if pinned else None).pipeline
+        before = pipeline.answering
+        pipeline.promote(name)  # refuses a model that the served version lacks, or that has another task
+        store.promote(name)
+    say(f"{name} answers now" + ("." if name == before else f", in place of {before}."))
+
+
+@app.command(rich_help_panel=_PANEL)
+def explain(
+    config: ConfigPath,
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="A JSON object; - for standard input.")],
+    is_prediction: Annotated[
+        bool, typer.Option("--prediction", help="EVENT is a prediction: explain it as it was made.")
+    ] = False,
+    version: Annotated[int | None, typer.Option(min=0, help="Default: the one that is served.")] = None,
+    model: Annotated[str | None, typer.Option(help="Default: the one that answers.")] = None,
+    horizon: Annotated[str | None, typer.Option(help="next, near or far. Default: near.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many fields to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a kept version predicts for one event, and what each field adds."""
+    from consumers import versions
+    from consumers.settings import Deployment
+
+    announce_compiling()
+    deployment = Deployment.load(config)
+    text = sys.stdin.buffer.read() if event == "-" else event.encode(errors="surrogateescape")
+    if is_prediction:
+        made, text = versions.behind_prediction(deployment, text)
+        version = made.version if version is None else version
+        model, horizon = model or made.model, horizon or made.horizon or None
+    record = versions.explain(deployment, text, version, horizon or "near", model, top)  # type: ignore[arg-type]
+    show(record, as_json)
+    if "reasons" not in record:
+        say(f"{record['model']} has no reasons to give: its answer is no sum over fields.")

@@ -1,0 +1,15 @@
+"""A writer of checkpoints, without Kafka."""
+
+from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.writer import Writer
+from tests.support import streams
+
+
+class Training:
+    def __init__(self, store, seconds=30, history_bytes=1 << 30):
+        self.writer, self.model = Writer(store, seconds, history_bytes), streams.pipeline(models=streams.ALL_MODELS)
+        self.is_active = self.writer.acquire()
+
+    def commit(self, events=100):
+        self.model.learn(streams.events(events, seed=self.model.events_learned))
+        return self.writer.commit(self.model, Position({"topic": {0: self.model.events_learned}}))
