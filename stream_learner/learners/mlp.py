@@ -15,6 +15,7 @@ from pydantic import Field
 from stream_learner.events.labels import Targets
 from stream_learner.features.bins import RowShape, row_buffers, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
+from stream_learner.features.scaling import CLIP
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.adagrad import add_square, pace
 from stream_learner.learners.base import LearnerSettings, Legend, Pairs
@@ -57,6 +58,14 @@ class _Work(NamedTuple):
     signals: Array  # of each unit
     errors: Array  # the loss's slope in each unit's input
     responses: Array
+
+
+@inline
+def _tame(shape: RowShape, slots: Array, values: Array) -> None:
+    """Past the limit of a scaled number, an unscaled one grows slowly, or its random weights would saturate units."""
+    for index in range(len(values)):
+        if abs(values[index]) > CLIP and slots[index] >= shape.first_own:
+            values[index] = math.copysign(CLIP + math.log(abs(values[index]) / CLIP), values[index])
 
 
 @kernel
@@ -119,6 +128,7 @@ def _run(state: _State, options: _Options, events: Encoded, lesson: Lesson, work
     for event in range(len(out)):
         target, outputs = lesson.values[event], lesson.outputs[event]
         size = sparse_row(options.shape, events.hashed, event, events.numbers.z[event], work.slots, work.values)
+        _tame(options.shape, work.slots, work.values[:size])
         _forward(state, options, work, size, outputs)
         write_answer(link, work.responses, outputs, lesson.means[event], lesson.deviations[event], out[event])
         if not np.isfinite(target):

@@ -38,6 +38,12 @@ def test_an_unseen_category_is_no_evidence():
     assert model.predict_one({"a": 1, "site": "never seen"})["score"] == model.predict_one({"a": 1})["score"]
 
 
+def test_a_large_unscaled_number_does_not_drown_the_others():
+    events = [event | {"a": event["a"] * 1000} for event in streams.events(5000)]
+    scores = streams.pipeline("mlp", streams.FEATURES | {"scaling": "none"}).learn(events).score
+    assert streams.auc(events[3000:], scores[3000:]) > 0.8
+
+
 def test_the_seed_chooses_the_first_weights():
     events = streams.events(50)
     first, again, other = (streams.pipeline("mlp", seed=seed).learn(events).score.tolist() for seed in (0, 0, 1))
