@@ -1,4 +1,4 @@
-"""What the supervised learners with one answer for all horizons share."""
+"""What the networks, machines, neighbours and ensembles share."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def check_size(size: int, kind: str, settings: str) -> None:
 
 
 class Supervised(Learner):
-    """Predicts by learning events that have no targets."""
+    """Unless it tells horizons apart, it predicts by learning events that have no targets."""
 
     _classes = 0
 

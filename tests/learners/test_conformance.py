@@ -16,9 +16,12 @@ VARIANTS = {
     "mlp": [{"hidden": [16, 8]}],
     "svm": [{"kernel": "linear"}],
     "knn": [{"window": 200, "weighting": "distance", "distance": "cosine"}],
+    "bagging": [{"of": {"kind": "mlp", "hidden": [8]}}],
+    "boosting": [{"of": {"kind": "naive_bayes"}}],
 }
+SMALLER = {"bagging": {"members": 3}, "boosting": {"members": 3}}  # more would only take longer
 CASES = [
-    pytest.param(kind, task, settings, id="-".join([kind, task, *settings]))
+    pytest.param(kind, task, SMALLER.get(kind, {}) | settings, id="-".join([kind, task, *settings]))
     for kind in KINDS
     for task in sorted(learner_class(kind).tasks)
     for settings in [{}, *VARIANTS.get(kind, [])]
