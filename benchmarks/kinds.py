@@ -1,0 +1,149 @@
+"""Quality, speed and memory of every supervised kind at its defaults, beside River's nearest learner.
+
+python -m benchmarks.kinds [KIND ...]
+"""
+
+import pickle
+import sys
+import time
+from functools import cache
+
+import numpy as np
+import orjson
+from river import (
+    ensemble,
+    facto,
+    feature_extraction,
+    forest,
+    linear_model,
+    naive_bayes,
+    neighbors,
+    optim,
+    preprocessing,
+    tree,
+)
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+
+from benchmarks.library import in_batches, microseconds
+from benchmarks.workloads import Workload
+from stream_learner import Pipeline
+from stream_learner.learners import KINDS, learner_class
+from stream_learner.state import Table
+
+STREAMS = ["weather", "adult", "bike_sharing"]  # numeric, mixed, and mixed with a number to predict
+EVENTS = 10_000
+# River's trees take fields as they are. Its other learners need scaled numbers and one-hot categories.
+TAKE_FIELDS = {"tree", "forest", "gbt", "bagging", "boosting"}
+NEAREST = {"gbt": "forest"}
+workloads = cache(Workload)
+
+
+def river_learner(kind, workload):
+    """With the sizes of our defaults: members, neighbours, window and Fourier features."""
+    ours, fields = learner_class(kind).Settings(kind=kind), len(workload.numbers + workload.categories)
+
+    def of(classifier, regressor, **settings):
+        return (regressor if workload.task == "regression" else classifier)(**settings)
+
+    def one_tree():
+        return of(tree.HoeffdingTreeClassifier, tree.HoeffdingTreeRegressor, nominal_attributes=workload.categories)
+
+    makers = {
+        "logistic": linear_model.LogisticRegression,
+        "linear": linear_model.LinearRegression,
+        "naive_bayes": naive_bayes.GaussianNB,
+        "tree": one_tree,
+        "forest": lambda: of(
+            forest.ARFClassifier,
+            forest.ARFRegressor,
+            n_models=ours.trees,
+            nominal_attributes=workload.categories,
+            seed=1,
+        ),
+        "mlp": lambda: (  # River has no neural network
+            preprocessing.TargetStandardScaler(facto.FMRegressor(seed=1))
+            if workload.task == "regression"
+            else facto.FMClassifier(seed=1)
+        ),
+        "svm": lambda: (
+            feature_extraction.RBFSampler(2 / fields, ours.components // fields, seed=1)  # that many for each field
+            | linear_model.LogisticRegression(loss=optim.losses.Hinge())
+        ),
+        "knn": lambda: (
+            neighbors.KNNRegressor(ours.k, neighbors.LazySearch(ours.window))
+            if workload.task == "regression"
+            else neighbors.KNNClassifier(ours.k, neighbors.LazySearch(ours.window), weighted=False)
+        ),
+        "bagging": lambda: of(
+            ensemble.BaggingClassifier, ensemble.BaggingRegressor, model=one_tree(), n_models=ours.members, seed=1
+        ),
+        "boosting": lambda: ensemble.AdaBoostClassifier(one_tree(), ours.members, seed=1),
+    }
+    return makers[kind]()
+
+
+def quality(workload, answers):
+    """Test-then-train. AUC does not punish River for probabilities of 0 and 1, as the log loss would."""
+    labels = workload.frame[workload.target][:EVENTS]
+    if workload.task == "regression":
+        return f"{root_mean_squared_error(labels, answers):.1f}"
+    return f"{roc_auc_score(labels == workload.classes[1], answers):.3f}"
+
+
+@cache
+def run_river(kind, name):
+    workload = workloads(name)
+    learner, scaler, answers = river_learner(kind, workload), preprocessing.StandardScaler(), []
+    records, start = workload.records[:EVENTS], time.process_time()
+    for record in records:
+        event = orjson.loads(record)
+        features, label = {name: event[name] for name in workload.numbers if name in event}, event[workload.target]
+        if kind not in TAKE_FIELDS or workload.task == "regression":  # whose leaves are linear models
+            scaler.learn_one(features)
+            features = scaler.transform_one(features)
+        if kind in TAKE_FIELDS:
+            features |= {name: event.get(name, "") for name in workload.categories}
+        elif kind != "naive_bayes":
+            features |= {f"{name}={event.get(name)}": 1.0 for name in workload.categories}
+        if workload.task == "regression":
+            answers.append(learner.predict_one(features))
+            learner.learn_one(features, label)
+        else:
+            answers.append(learner.predict_proba_one(features).get(True, 0.5))
+            learner.learn_one(features, label == workload.classes[1])
+    speed = len(records) / (time.process_time() - start)
+    named = learner[0] if kind == "svm" else getattr(learner, "regressor", learner)
+    return type(named).__name__, quality(workload, answers), speed, len(pickle.dumps(learner))
+
+
+def bytes_in_use(state):
+    return sum(
+        np.count_nonzero(part.stamps) * (part.rows[0].nbytes + 8) if isinstance(part, Table) else part.nbytes
+        for part in state.values()
+    )
+
+
+def row(kind, name):
+    workload = workloads(name)
+    config, records = workload.config(kind), workload.records[:EVENTS]
+    model = Pipeline.from_config(config)
+    ours, learner = quality(workload, model.learn(records).score), model.learners["main"]
+    speed = 1e6 / microseconds(in_batches(config), records)
+    peer, peer_quality, peer_speed, peer_size = run_river(NEAREST.get(kind, kind), name)
+    sizes = bytes_in_use(learner.state), learner.most_bytes(model.config.most_classes), peer_size
+    speeds = f"{float(f'{speed:.2g}'):,.0f}", f"{float(f'{peer_speed:.2g}'):,.0f}", f"{speed / peer_speed:.0f}"
+    return [name, f"`{kind}`", peer, ours, peer_quality, *speeds, *(f"{size / 2**20:.2f}" for size in sizes)]
+
+
+def main(kinds):
+    headings = ["Stream", "Kind", "River's", "AUC or RMSE", "River", "Events a second", "River", "Times"]
+    headings += ["MiB in use", "At most", "River"]
+    print(f"| {' | '.join(headings)} |\n|{'---|' * 3}{'--:|' * 8}")
+    for name in STREAMS:
+        for kind in kinds:
+            if workloads(name).task in learner_class(kind).tasks:
+                print(f"| {' | '.join(row(kind, name))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or KINDS)
