@@ -4,6 +4,7 @@ python -m benchmarks.monitoring [ROLE ...]
 """
 
 import gc
+import logging
 import statistics
 import sys
 import tempfile
@@ -20,7 +21,7 @@ from consumers.local.servers import HOST, local_servers
 from consumers.service import Service
 from tests.support.rig import Rig, get
 
-EVENTS, ROUNDS, SCRAPE_SECONDS = 600_000, 5, 5
+EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 5, 5
 OUTCOMES = {"trainer": "learned", "scorer": "predicted"}
 MONITORING = [
     "consumers.monitoring.live.Live.record",
@@ -80,6 +81,7 @@ def compare(source, workload, role, total):
 
 if __name__ == "__main__":
     gc.set_threshold(50_000)  # as in the service
+    logging.disable(logging.WARNING)  # this stream does drift
     with ExitStack() as stack:
         servers, bank = stack.enter_context(local_servers(jvm=["-Xmx1g"])), Workload("bank")
         source = stack.enter_context(Rig(servers.addresses, Path(stack.enter_context(tempfile.TemporaryDirectory()))))

@@ -142,7 +142,7 @@ class Evaluator(Role):
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
             output = outputs[model] = self._output(self.config.task_of(model), answers)
-            self.metrics.judge(model, "served", self._judged(output, targets, np.isfinite(output.rows).all(axis=1)))
+            self.metrics.judge(model, "served", self._judged(output, targets, np.isfinite(output.rows.sum(axis=1))))
         if self._contest:
             entered = [outputs[model] for model in self._rivals]
             by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))

@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -188,6 +188,12 @@ class RedisStore:
         """What the last active trainer found wrong with its input."""
         with self._explained():
             return msgspec.json.decode(self._redis.hget(self._head, "warnings") or "[]")
+
+    def most_bytes(self) -> int | None:
+        """The server's `maxmemory`, where it has one and this user may ask."""
+        with self._explained(), suppress(redis.ResponseError):
+            return self._redis.info("memory").get("maxmemory") or None
+        return None
 
     def has_trainer(self) -> bool:
         with self._explained():

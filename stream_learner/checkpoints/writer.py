@@ -81,7 +81,8 @@ class Writer:
         """The history ends with what was last loaded or written, so whatever was found damaged is dropped."""
         good = self._good_chain
         older = [other for other in self._history if other[0].version < good[0].version]
-        history = thinned([*older, good], self._history_bytes, now)
+        most = self._store.most_bytes()  # old versions must not fill a small Redis, which would stop learning
+        history = thinned([*older, good], min(self._history_bytes, most // 4 if most else self._history_bytes), now)
         kept = {link for other in history for link in other}
         return Retired(history, [link for other in (*self._history, chain) for link in other if link not in kept])
 

@@ -1,8 +1,10 @@
 import pytest
 
+from consumers.local.servers import HOST, redis_server
 from stream_learner import CheckpointError
 from stream_learner.checkpoints import writer
 from stream_learner.checkpoints.history import Link, thinned
+from stream_learner.checkpoints.redis_store import RedisStore
 from tests.support.streams import snapshot
 from tests.support.training import Training
 
@@ -33,6 +35,19 @@ def test_every_kept_version_loads_as_it_was_and_redis_holds_nothing_else(store, 
     assert sum(link.size for chain in store.history() for link in chain) <= 600_000
     with pytest.raises(CheckpointError, match="is not kept; the nearest is"):
         store.load_version(min(snapshots.keys() - kept))
+
+
+def test_history_does_not_fill_a_small_redis(local_program, tmp_path, monkeypatch):
+    local_program("redis-server")
+    monkeypatch.setattr(writer, "_MOST_DELTAS", 0)
+    server = redis_server(tmp_path, ["--maxmemory", "5mb"])
+    server.start()
+    try:
+        training = Training(store := RedisStore(f"redis://{HOST}:{server.port}", "p"))
+        assert sum(training.commit().chain[-1].size for _ in range(80)) > 5 * MB
+        assert len(store.kept()) > 5
+    finally:
+        server.kill()
 
 
 def test_a_pinned_version_outlasts_thinning(store, rig, monkeypatch):
