@@ -25,20 +25,20 @@ STREAMS = [
 BATCH = 500
 
 
-def microseconds(make, events):
-    """The best of three passes, each with a new model."""
+def microseconds(make, events, passes=3):
+    """The best of the passes, each with a new model."""
     times = []
-    for _ in range(3):
+    for _ in range(passes):
         learn, start = make(), time.process_time()
         learn(events)
         times.append((time.process_time() - start) / len(events) * 1e6)
     return min(times)
 
 
-def in_batches(config, finish=len):
+def in_batches(config, finish=len, size=BATCH):
     def make():
         learn = Pipeline.from_config(config).learn
-        return lambda events: [finish(learn(events[first : first + BATCH])) for first in range(0, len(events), BATCH)]
+        return lambda events: [finish(learn(events[first : first + size])) for first in range(0, len(events), size)]
 
     return make
 
