@@ -15,6 +15,7 @@ from tests.support.rig import CLIENTS, Rig
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--client", choices=CLIENTS, default="librdkafka")
+    parser.add_argument("--trainers", choices=["one", "several"], default="one")
     for name, default in {"events": 1_000_000, "faults": 110, "brokers": 1, "partitions": 1, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
@@ -24,7 +25,9 @@ def main():
     )
     report(f"The processes log to {folder}")
     with local_servers(options.brokers) as servers, Rig(servers.addresses, folder, options.client) as rig:
-        counts = weather(rig, servers, options.events, options.faults, options.partitions, options.seed, report)
+        counts = weather(
+            rig, servers, options.events, options.faults, options.partitions, options.seed, report, options.trainers
+        )
     print(json.dumps(vars(options) | counts))
 
 

@@ -14,18 +14,30 @@ from consumers.monitoring.server import serving
 from consumers.role import Role
 from consumers.scorer import Scorer
 from consumers.settings import Deployment
+from consumers.sharing import SharingTrainer
 from consumers.trainer import Trainer
+from stream_learner.branch import unmergeable
+from stream_learner.config import Config
+from stream_learner.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 ROLES: dict[str, type[Role]] = {role.name: role for role in (Trainer, Scorer, Evaluator)}
 DEFAULT_PORT = 9464
 
 
+def _role_class(name: str, config: Config) -> type[Role]:
+    if name != Trainer.name or config.service.trainers == "one":
+        return ROLES[name]
+    if models := unmergeable(Pipeline(config)):
+        log.warning("one trainer learns and the others stand by, because %s cannot merge", ", ".join(map(repr, models)))
+    return Trainer if models else SharingTrainer
+
+
 class Service:
     def __init__(self, deployment: Deployment, roles: Sequence[str], stopping: threading.Event) -> None:
         self._deployment, self._stopping = deployment, stopping
         self.metrics = Metrics(deployment.config)
-        self.roles = [ROLES[name](deployment, self.metrics, stopping) for name in roles]
+        self.roles = [_role_class(name, deployment.config)(deployment, self.metrics, stopping) for name in roles]
         self.url = ""
 
     @contextmanager

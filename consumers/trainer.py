@@ -6,6 +6,7 @@ The offsets in Kafka are a mirror: nothing is ever resumed from them.
 
 import tempfile
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from consumers import topics as places
@@ -17,8 +18,8 @@ from consumers.role import Every, Role, require_same_model
 from stream_learner.account import Account
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.format import Position
-from stream_learner.checkpoints.redis_store import Fenced
-from stream_learner.checkpoints.writer import Writer
+from stream_learner.checkpoints.redis_store import Fenced, Head, Loaded
+from stream_learner.checkpoints.writer import Draft, Writer
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import Stamper
 from stream_learner.metrics.measures import judged
@@ -34,7 +35,9 @@ class Trainer(Role):
     def prepare(self) -> None:
         super().prepare()
         service = self.config.service
-        self._writer = Writer(self.deployment.store(), service.failover_seconds, service.history)
+        self._store = self.deployment.store()
+        self._sending: Future[Head] | None = None
+        self._writer = Writer(self._store, service.failover_seconds, service.history)
         self._pipeline = Pipeline(self.config)
         self._has_model = False
         self.metrics.set("trainer_active", False)
@@ -54,7 +57,12 @@ class Trainer(Role):
         stack.callback(self._release)
         self.connected()
         self._restore(cluster)
+        self._serve(cluster, stack)
+
+    def _serve(self, cluster: Cluster, stack: ExitStack) -> None:
+        """Learn from `_position` on."""
         self.metrics.set("trainer_active", True)
+        self._sender, self._sending = stack.enter_context(ThreadPoolExecutor(1, "sender")), None
         try:
             stamper = Stamper(self.config.id, self.config.time_field)
             self._train(
@@ -67,8 +75,10 @@ class Trainer(Role):
         except OffsetGone:
             self._check_topics(cluster, self._position)  # a topic that was created again is the better explanation
             raise
+        finally:
+            self._has_model |= self._sending is not None and self._sending.exception() is None
 
-    def _restore(self, cluster: Cluster) -> None:
+    def _restore(self, cluster: Cluster) -> Loaded | None:
         mirrored, version = places.witnessed(cluster, self.deployment)
         loaded = self._writer.load()
         if loaded is None and (mirrored or self._has_model):
@@ -93,25 +103,38 @@ class Trainer(Role):
         self._pipeline.retune(self.config)
         self._position = places.position_at(offsets, topics, position.label_floor, position)
         self._topics, self._has_model = topics, loaded is not None
+        return loaded
 
     def _train(self, cluster: Cluster, feed: Feed) -> None:
         service = self.config.service
-        committed = feed.offsets
+        committed, is_due = feed.offsets, False
         commit_due, renewal_due = Every(service.checkpoint_seconds), Every(service.failover_seconds / 4)
         survey_due, mirror_due = Every(1), Every(60)
-        while self.proceed():
+        while self.proceed() and self._has_its_partitions():
             self._learn(feed)
-            if feed.offsets != committed and commit_due():
-                self._commit(cluster)
-                committed = feed.offsets
+            if self._sending and self._sending.done():
+                self._finish_commit(cluster)
+            is_due = is_due or (feed.offsets != committed and commit_due())
+            if is_due and not self._sending and self._start_commit(cluster):
+                committed, is_due = feed.offsets, False
             if renewal_due():
-                self._writer.renew(self._current_warnings(feed))
+                self._renew(self._current_warnings(feed))
             if survey_due():
                 self._survey(cluster, feed)
-            if (head := self._writer.head) and mirror_due():  # Kafka forgets the offsets of an idle group
-                places.mirror(cluster, self.deployment, head.position, head.version)
-        if places.offsets_of(self._position) != committed:
-            self._commit(cluster)
+            if not self._sending and mirror_due() and (head := self._latest_head()):
+                places.mirror(cluster, self.deployment, head.position, head.version)  # Kafka forgets an idle group
+        self._finish_commit(cluster)
+        if places.offsets_of(self._position) != committed and self._start_commit(cluster, is_last=True):
+            self._finish_commit(cluster)
+
+    def _has_its_partitions(self) -> bool:
+        return True
+
+    def _latest_head(self) -> Head | None:
+        return self._writer.head
+
+    def _renew(self, warnings: list[str]) -> None:
+        self._writer.renew(warnings, is_sending=self._sending is not None)
 
     def _learn(self, feed: Feed) -> None:
         values, labels = feed.poll()
@@ -128,14 +151,24 @@ class Trainer(Role):
                 self.metrics.judge(model, "prequential", judged(output, predictions.targets))
         self._position = places.position_at(feed.offsets, self._topics, feed.label_floor, self._position)
 
-    def _commit(self, cluster: Cluster) -> None:
+    def _start_commit(self, cluster: Cluster, is_last: bool = False) -> bool:
+        """Copy what has changed, and leave the rest to another thread. Says whether it could start."""
         self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
+        self._sending = self._sender.submit(self._writer.send, self._draft(self._pipeline, self._position))
+        return True
+
+    def _draft(self, pipeline: Pipeline, position: Position) -> Draft:
         drifts = [at for (role, *_), at in self.metrics.values("drift_age_seconds").items() if role == self.name]
-        head = self._writer.commit(self._pipeline, self._position, self._quality(), max(drifts, default=None))
-        self._has_model = True
+        return self._writer.draft(pipeline, position, self._quality(), max(drifts, default=None))
+
+    def _finish_commit(self, cluster: Cluster) -> Head | None:
+        if self._sending is None:
+            return None
+        head, self._sending, self._has_model = self._sending.result(), None, True
         self.metrics.set_model(head.version, head.committed_at)
         self.metrics.set("checkpoint_size_bytes", head.chain[-1].size)
-        places.mirror(cluster, self.deployment, self._position, head.version)
+        places.mirror(cluster, self.deployment, head.position, head.version)
+        return head
 
     def _quality(self) -> dict[str, dict[str, float]]:
         found = {
@@ -145,10 +178,17 @@ class Trainer(Role):
 
     def _survey(self, cluster: Cluster, feed: Feed) -> None:
         self._topics = self._check_topics(cluster, self._position)
-        feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, self._topics))
+        feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, self._topics_to_read()))
         feed.survey(cluster)
         for model, load in self._pipeline.table_loads().items():
             self.metrics.set("table_load_ratio", load, model)
+
+    def _topics_to_read(self) -> dict[str, Topic]:
+        return self._topics
+
+    def _whole_position(self) -> Position:
+        """Of `_pipeline`, in every partition."""
+        return self._position
 
     def _check_topics(self, cluster: Cluster, position: Position) -> dict[str, Topic]:
         topics = places.input_topics(cluster, self.deployment)
@@ -178,7 +218,7 @@ class Trainer(Role):
                 suppress(OSError),
                 tempfile.NamedTemporaryFile(prefix=f"{self.config.name}-", suffix=".model", delete=False) as file,
             ):
-                file.write(format.encode(self._pipeline, position=self._position))
+                file.write(format.encode(self._pipeline, position=self._whole_position()))
                 model = file.name
         return ServiceError(
             "Redis holds no model for this pipeline, but one was committed before: its state was lost, or this is "

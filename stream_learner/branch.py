@@ -4,6 +4,7 @@ import numpy as np
 
 from stream_learner.features import scaling
 from stream_learner.jit import Array
+from stream_learner.learners import Learner
 from stream_learner.merge import BaseRows, Merge
 from stream_learner.pipeline import Pipeline
 from stream_learner.state import Table
@@ -11,7 +12,7 @@ from stream_learner.state import Table
 
 def unmergeable(pipeline: Pipeline) -> list[str]:
     """The names of the models that only one trainer at a time can learn."""
-    return [name for name, learner in pipeline.learners.items() if not hasattr(learner, "merge")]
+    return [name for name, learner in pipeline.learners.items() if type(learner).merge is Learner.merge]
 
 
 def copy_state(source: Pipeline, target: Pipeline, since: dict[str, int]) -> None:
@@ -37,7 +38,9 @@ class Branch:
 
     def fits(self, stored: Pipeline) -> bool:
         """Learners know classes by index, so two trainers that each met a new one at once cannot merge."""
-        return all(ours == theirs for ours, theirs in zip(self._own.labels.names, stored.labels.names, strict=False))
+        return stored.events_seen >= self._seen_before and all(
+            ours == theirs for ours, theirs in zip(self._own.labels.names, stored.labels.names, strict=False)
+        )
 
     def merge_into(self, stored: Pipeline) -> None:
         own = self._own

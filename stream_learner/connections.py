@@ -59,6 +59,7 @@ class Promotion(Settings):
 
 
 class Service(Settings):
+    trainers: Literal["one", "several"] = "one"
     checkpoint_seconds: float = Field(default=1.0, ge=0.01, le=3600)
     failover_seconds: float = Field(default=10.0, ge=1, le=300)
     window: int = Field(default=10_000, ge=2, le=10_000_000)

@@ -12,7 +12,7 @@ from stream_learner.state import State, Table
 class BaseRows(NamedTuple):
     """What the rows that a trainer changed held before."""
 
-    index: Array
+    places: Array
     rows: Array
     stamps: Array
     clock: int
@@ -26,7 +26,7 @@ class BaseRows(NamedTuple):
 class Rows(NamedTuple):
     """The rows that a trainer changed. Its events count as coming after the others', so its stamps move on."""
 
-    index: Array
+    places: Array
     stored: Table
     own: Array
     own_stamps: Array
@@ -37,11 +37,11 @@ class Rows(NamedTuple):
     @property
     def is_contested(self) -> Array:
         """Whether another trainer changed the row too."""
-        return self.stored.stamps[self.index] > self.base.clock
+        return self.stored.stamps[self.places] > self.base.clock
 
     def write(self, rows: Array, kept: Array | slice = slice(None), places: Array | None = None) -> None:
         """Store the `kept` ones of these rows, at `places` if not at their own, and move the clock on."""
-        places = (self.index if places is None else places)[kept]
+        places = (self.places if places is None else places)[kept]
         self.stored.rows[places], self.stored.stamps[places] = rows[kept], self.own_stamps[kept] + self.other_events
         self.stored.clock[0] += self.own_events
 
@@ -74,9 +74,9 @@ class Merge:
     def rows(self, name: str) -> Rows:
         stored, own = (cast(Table, side[self.prefix + name]) for side in (self.stored, self.own))
         base = cast(BaseRows, self.base[self.prefix + name])
-        rows, events = own.rows[base.index], (int(table.clock[0]) - base.clock for table in (own, stored))
+        rows, events = own.rows[base.places], (int(table.clock[0]) - base.clock for table in (own, stored))
         base = base._replace(rows=_widened(base.rows, rows.shape))
-        return Rows(base.index, stored, rows, own.stamps[base.index], base, *events)
+        return Rows(base.places, stored, rows, own.stamps[base.places], base, *events)
 
     def add(self, *names: str) -> None:
         for stored, own, base in map(self.arrays, names):

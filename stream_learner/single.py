@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -38,14 +37,7 @@ class Single:
         self._models: list[tuple[str, str, Callable[[], Array]]] = []
         for name, task in pipeline.tasks.items():
             learner, events = pipeline.learners[name], encoded[pipeline.audience[name]]
-            if hasattr(learner, "bind"):  # it adds its kernels to the script
-                rows = learner.bind(events, self._targets if self._learns else None, horizon or "next", script)
-            else:
-                rows = (
-                    partial(learner.predict, events, horizon)
-                    if horizon
-                    else partial(learner.learn, events, self._targets)
-                )
+            rows = learner.bind(events, self._targets if self._learns else None, horizon or "next", script)
             self._models.append((name, task, rows))
         if self._learns:
             pipeline.names.note(batch.tokens, batch.data, self._is_learned, script.add)

@@ -112,6 +112,15 @@ class Consumer(ABC):
             self._started_term = term
         return Polled(records.only([]), {}, None)
 
+    def share(self) -> list[Partition] | None:
+        """For a member that reads through another consumer: its partitions, or None during a rebalance.
+
+        Call it regularly, in the place of `poll`.
+        """
+        self._fetch(1, 0)
+        term = self._term
+        return None if term.membership is None else sorted(term.partitions)
+
     @abstractmethod
     def close(self) -> None: ...
 

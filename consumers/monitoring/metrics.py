@@ -35,7 +35,8 @@ _COUNTERS = {
 # An age is set as the time of its event, and turned into an age when it is scraped.
 _GAUGES = {
     "ready": ("1 while the role is connected and working or standing by.", ()),
-    "trainer_active": ("1 for the trainer that holds the lease.", ()),
+    "trainer_active": ("1 for a trainer that is learning, and not standing by.", ()),
+    "trainer_partitions": ("How many partitions of the events topic one of several trainers has.", ()),
     "lag_events": ("Offsets between the role and the end of its partitions.", ()),
     "model_version": ("The version last committed, or being served.", ()),
     "model_age_seconds": ("Time since that version was committed.", ()),

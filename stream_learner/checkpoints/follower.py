@@ -167,8 +167,7 @@ class Follower:
             pipeline = adopt_settings(checkpoint.restore(), self._config)
             return Served(pipeline, [pin], checkpoint.header.position, served.origin, is_pinned=True), []
         head = self._store.head()
-        if head and served.chain and head.chain[: len(served.chain)] == served.chain:
-            deltas = [self._store.read(link) for link in head.chain[len(served.chain) :]]
+        if head and (deltas := self._store.deltas_since(served.chain, head)) is not None:
             return served._replace(chain=head.chain, position=head.position), deltas
         if head and (loaded := self._store.load()):
             pipeline = adopt_settings(loaded.pipeline, self._config)

@@ -1,9 +1,11 @@
-"""The checkpoint format: named arrays and a JSON header as safetensors, in a checksummed Zstandard frame.
+"""The checkpoint format: named arrays and a JSON header as safetensors parts, in a checksummed Zstandard frame.
 
 A base holds a whole model. A delta has the same form, but of each table only the rows that changed
 since its parent. docs/checkpoints.md is the specification.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -25,7 +27,13 @@ FORMAT_VERSION = 1
 MAGIC = b"STRMLRNR"
 _LARGEST = 2 * limits.MODEL_BYTES  # rows are stored with their indices
 _HEADER = "header"
+_PART_BYTES = 4 << 20  # of each array: safetensors holds the GIL while it copies
 Clocks: TypeAlias = dict[str, int]
+
+
+class LabelPlace(msgspec.Struct, frozen=True, array_like=True):
+    offsets: dict[int, int]  # by partition of the label topic
+    floor: float | None
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -35,6 +43,8 @@ class Position(msgspec.Struct, frozen=True):
     topic_ids: dict[str, str] = {}
     configured_at: dict[str, dict[int, int]] = {}  # the offsets from which the present configuration has read
     label_floor: float | None = None  # the label topic's offsets leave out labels from before this time
+    # With several trainers, where each "topic/partition" of events needs labels from. The above is the earliest.
+    label_places: dict[str, LabelPlace] = {}
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -86,6 +96,12 @@ class Checkpoint:
             else:
                 value[...] = self.arrays[name]
 
+    def encode(self) -> bytes:
+        _require_finite(self.arrays)
+        parts = _parts(self.arrays | {_HEADER: np.frombuffer(msgspec.json.encode(self.header), np.uint8)})
+        body = b"".join(piece for part in parts for piece in (len(part).to_bytes(8, "little"), part))
+        return b"".join((MAGIC, zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(body)))
+
     def _check(self, expected: dict[str, Array], table_sizes: dict[str, int]) -> None:
         if expected.keys() != self.arrays.keys():
             raise CheckpointError("its arrays are not those of its configuration")
@@ -110,15 +126,15 @@ def clocks(pipeline: Pipeline) -> Clocks:
 
 
 def _arrays(pipeline: Pipeline, since: Clocks | None) -> dict[str, Array]:
-    """The state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
+    """A copy of the state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
     arrays: dict[str, Array] = {}
     for name, value in pipeline.state.items():
         if isinstance(value, Table):
             index = np.zeros(0, np.int64) if since is None else value.changed_since(since.get(name, 0))
             arrays |= dict(zip(_row_arrays(name), (index, value.rows[index], value.stamps[index]), strict=True))
-            arrays[f"{name}/clock"] = value.clock
+            arrays[f"{name}/clock"] = value.clock.copy()
         else:
-            arrays[name] = value
+            arrays[name] = value.copy()
     return arrays
 
 
@@ -128,25 +144,46 @@ def _require_finite(arrays: dict[str, Array]) -> None:
             raise CheckpointError(f"{name} holds a value that is not finite")
 
 
-def encode(
+def _parts(arrays: dict[str, Array]) -> Iterator[bytes]:
+    pieces = {
+        name: np.array_split(array, 1 + array.nbytes // _PART_BYTES) if array.nbytes >= _PART_BYTES else [array]
+        for name, array in arrays.items()
+    }
+    for index in range(max(map(len, pieces.values()))):
+        yield safetensors.numpy.save({name: found[index] for name, found in pieces.items() if index < len(found)})
+
+
+def _joined_parts(body: bytes) -> dict[str, Array]:
+    pieces, at = defaultdict(list), 0
+    while at < len(body):
+        start, at = at + 8, at + 8 + int.from_bytes(body[at : at + 8], "little")
+        for name, piece in safetensors.numpy.load(body[start:at]).items():
+            pieces[name].append(piece)
+    return {name: np.concatenate(found) if found[1:] else found[0] for name, found in pieces.items()}
+
+
+def capture(
     pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None
-) -> bytes:
-    """A base, or with `since` a delta. The pipeline is not changed."""
-    arrays = _arrays(pipeline, since or {})
-    _require_finite(arrays)
+) -> Checkpoint:
+    """A base, or with `since` a delta. It shares nothing with the pipeline, which may learn on."""
     header = Header(
         format_version=FORMAT_VERSION,
         hash_function=hashing.NAME,
         hash_seed=hashing.SEED,
         config=pipeline.config.model_part() if since is None else {},
-        classes=pipeline.labels.classes,
+        classes=pipeline.labels.classes.copy(),
         answering=pipeline.answering,
         is_delta=since is not None,
         version=version,
         position=position or Position(),
     )
-    body = safetensors.numpy.save(arrays | {_HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)})
-    return MAGIC + zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(body)
+    return Checkpoint(header, _arrays(pipeline, since or {}))
+
+
+def encode(
+    pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None
+) -> bytes:
+    return capture(pipeline, version, position, since).encode()
 
 
 def check_outline(start: bytes, size: int) -> None:
@@ -168,14 +205,14 @@ def decode(data: bytes) -> Checkpoint:
     except zstandard.ZstdError as error:
         raise CheckpointError(f"it is damaged or cut off ({error})") from None
     try:
-        arrays = safetensors.numpy.load(body)
+        arrays = _joined_parts(body)
         text = arrays.pop(_HEADER).tobytes()
         if (found := msgspec.json.decode(text, type=_Versioned).format_version) != FORMAT_VERSION:
             raise CheckpointError(
                 f"it has format {found}, and this release reads {FORMAT_VERSION}: upgrade stream-learner"
             )
         header = msgspec.json.decode(text, type=Header)
-    except (safetensors.SafetensorError, KeyError, msgspec.DecodeError) as error:
+    except (safetensors.SafetensorError, KeyError, ValueError, msgspec.DecodeError) as error:
         raise CheckpointError(f"it is malformed: {error}") from None
     if (header.hash_function, header.hash_seed) != (hashing.NAME, hashing.SEED):
         raise CheckpointError(f"it was made with an unknown hash function or seed ({header.hash_function})")

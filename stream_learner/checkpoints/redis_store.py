@@ -35,10 +35,10 @@ if holder and holder ~= ARGV[1] and ARGV[3] ~= 'force' then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
 return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
 """
-# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token, warnings. A lapsed lease is taken up again.
+# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token or "*", warnings. A lapsed lease is taken up again.
 _RENEW = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'token')
-if head[1] ~= ARGV[3] or (head[2] or '') ~= ARGV[4] then return 0 end
+if head[1] ~= ARGV[3] or (ARGV[4] ~= '*' and (head[2] or '') ~= ARGV[4]) then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
 redis.call('HSET', KEYS[1], 'warnings', ARGV[5])
 return 1
@@ -197,7 +197,21 @@ class RedisStore:
 
     def has_trainer(self) -> bool:
         with self._explained():
-            return bool(self._redis.exists(self._lease))
+            return bool(self._redis.exists(self._lease, self._prefix + "sharing"))
+
+    def announce(self, seconds: float, warnings: list[str] | None) -> None:
+        """A sign of life from one of several trainers, which hold the lease only while they commit."""
+        with self._explained():
+            self._redis.set(self._prefix + "sharing", "", px=int(seconds * 1000))
+            if warnings is not None:
+                self._redis.hset(self._head, "warnings", _encode(warnings))
+
+    def deltas_since(self, chain: Chain, head: Head) -> list[Checkpoint] | None:
+        """What turns the model of `chain` into the head's, or None if the head's has to be loaded whole."""
+        links = head.chain
+        if chain and links[0] != chain[0] and (history := self.history()):
+            links = [*history[-1], *links[1:]] if history[-1][-1].version == links[0].version else []
+        return list(map(self.read, links[len(chain) :])) if chain and links[: len(chain)] == chain else None
 
     def read(self, link: Link) -> Checkpoint:
         with self._explained():
@@ -272,8 +286,9 @@ class RedisStore:
         """Take the lease and raise the epoch, which fences every earlier writer. Returns 0 if another holds it."""
         return self._run(_ACQUIRE, [self._head, self._lease], [owner, int(seconds * 1000), "force" if force else ""])
 
-    def renew(self, owner: str, seconds: float, epoch: int, token: str, warnings: list[str]) -> None:
-        arguments = [owner, int(seconds * 1000), epoch, token, _encode(warnings)]
+    def renew(self, owner: str, seconds: float, epoch: int, token: str | None, warnings: list[str]) -> None:
+        """`token` is that of the last commit, or None while one is on its way."""
+        arguments = [owner, int(seconds * 1000), epoch, "*" if token is None else token, _encode(warnings)]
         if not self._run(_RENEW, [self._head, self._lease], arguments):
             raise Fenced("the stored model is no longer this trainer's")
 

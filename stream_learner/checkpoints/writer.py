@@ -3,9 +3,10 @@
 import time
 import uuid
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.format import Clocks, Position
+from stream_learner.checkpoints.format import Checkpoint, Clocks, Position
 from stream_learner.checkpoints.history import Chain, Link, Note, Retired, thinned
 from stream_learner.checkpoints.redis_store import Head, Loaded, RedisStore
 from stream_learner.pipeline import Pipeline
@@ -13,6 +14,13 @@ from stream_learner.pipeline import Pipeline
 _MOST_DELTAS = 100
 _SMALL_CHAIN_BYTES = 4 << 20
 _VERSIONS_UNWITNESSED = 100
+
+
+class Draft(NamedTuple):
+    checkpoint: Checkpoint
+    note: Note
+    pipeline: Pipeline
+    clocks: Clocks
 
 
 class Writer:
@@ -40,40 +48,71 @@ class Writer:
             self._good_chain = loaded.chain
         return loaded
 
-    def renew(self, warnings: Sequence[str] = ()) -> None:
-        token = self.head.token if self.head else ""
+    def continue_from(self, pipeline: Pipeline, chain: Chain) -> None:
+        """A pipeline that was made from `chain` goes on with a delta, if that is the head's whole chain."""
+        self._good_chain = chain
+        if self.head and chain == self.head.chain:
+            self._continues = pipeline, format.clocks(pipeline)
+
+    def renew(self, warnings: Sequence[str] = (), is_sending: bool = False) -> None:
+        token = None if is_sending else self.head.token if self.head else ""
         self._store.renew(self._owner, self._lease_seconds, self._epoch, token, list(warnings))
 
     def release(self) -> None:
+        self._epoch = 0
         self._store.release(self._owner)
 
     def witness(self, version: int) -> None:
-        """Note a version that existed, so that its number is not used again if Redis has lost it."""
-        if version > max(self._highest_version, self.head.version if self.head else 0):
+        """Note a version that existed, so that its number is not used again if Redis has lost it.
+
+        Only the holder of the lease can tell: for anyone else, the head may have moved on.
+        """
+        if self._epoch and version > max(self._highest_version, self.head.version if self.head else 0):
             self._highest_version = version + _VERSIONS_UNWITNESSED
 
-    def commit(
+    def commit(self, pipeline: Pipeline, position: Position, command: str = "") -> Head:
+        return self.send(self.draft(pipeline, position, command=command))
+
+    def draft(
         self,
         pipeline: Pipeline,
         position: Position,
         metrics: dict[str, dict[str, float]] | None = None,
         last_drift_at: float | None = None,
         command: str = "",
-    ) -> Head:
+    ) -> Draft:
         """The arguments after `position` are for the version's note. `command` says what replaced the model."""
         parent = self.head
         # Counted before it is sent: a commit whose reply is lost may have been served.
         version = self._highest_version = max(self._highest_version, parent.version if parent else 0) + 1
-        since = self._delta_start(pipeline)
-        blob = format.encode(pipeline, version, position, since)
-        link = Link(uuid.uuid4().hex, len(blob), version, time.time())
-        chain = [link] if since is None else [*self._good_chain, link]
-        retired = self._retire(parent.chain, link.committed_at) if parent and since is None else None
+        since = self._continues[1] if self._continues and self._continues[0] is pipeline else None
         origin = f"{command}, as version {version}" if command else parent.origin if parent else ""
-        head = Head(chain, position, pipeline.events_learned, origin)
         note = Note(pipeline.events_learned, origin, last_drift_at, metrics or {})
+        return Draft(format.capture(pipeline, version, position, since), note, pipeline, format.clocks(pipeline))
+
+    def send(self, draft: Draft) -> Head:
+        """The slow part of a commit. It does not read the pipeline's state, so it can run beside learning."""
+        head = self._send(draft.checkpoint, draft.note)
+        self._continues = draft.pipeline, draft.clocks
+        base, *deltas = head.chain
+        if len(deltas) < _MOST_DELTAS and sum(link.size for link in deltas) <= max(base.size, _SMALL_CHAIN_BYTES):
+            return head
+        # A new base for the same version, made from the stored chain. Readers who have that version pass over it.
+        loaded, damage = self._store.load_chain(head.chain)
+        if damage or not loaded:
+            self._continues = None
+            return head
+        loaded.pipeline.retune(draft.pipeline.config)
+        return self._send(format.capture(loaded.pipeline, head.version, head.position), draft.note)
+
+    def _send(self, checkpoint: Checkpoint, note: Note) -> Head:
+        parent, header, blob = self.head, checkpoint.header, checkpoint.encode()
+        link = Link(uuid.uuid4().hex, len(blob), header.version, time.time())
+        chain = [*self._good_chain, link] if header.is_delta else [link]
+        retired = self._retire(parent.chain, link.committed_at) if parent and not header.is_delta else None
+        head = Head(chain, header.position, note.events_learned, note.origin)
         self._store.commit(self._epoch, parent, head, blob, note, retired)
-        self.head, self._good_chain, self._continues = head, chain, (pipeline, format.clocks(pipeline))
+        self.head, self._good_chain = head, chain
         self._history = retired.history if retired else self._history
         return head
 
@@ -85,11 +124,3 @@ class Writer:
         history = thinned([*older, good], min(self._history_bytes, most // 4 if most else self._history_bytes), now)
         kept = {link for other in history for link in other}
         return Retired(history, [link for other in (*self._history, chain) for link in other if link not in kept])
-
-    def _delta_start(self, pipeline: Pipeline) -> Clocks | None:
-        """None where a base is due: at a writer's first commit, and once the deltas outweigh their base."""
-        if self._continues is None or self._continues[0] is not pipeline:
-            return None
-        base, *deltas = self._good_chain
-        is_long = len(deltas) >= _MOST_DELTAS or sum(link.size for link in deltas) > max(base.size, _SMALL_CHAIN_BYTES)
-        return None if is_long else self._continues[1]

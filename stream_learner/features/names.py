@@ -95,7 +95,7 @@ class Names:
 
     def merge(self, rows: Rows) -> None:
         """Of two tokens in one row, the more frequent stays."""
-        rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.index, _COUNT]))
+        rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.places, _COUNT]))
 
     def slots(self) -> dict[str, int]:
         """By name. Crosses are listed for all combinations of known names, whether or not those were seen."""

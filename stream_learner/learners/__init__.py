@@ -1,7 +1,6 @@
 """The registry of learners. A kind's module is imported only when a configuration names it."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 from stream_learner.errors import suggestion
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings
@@ -22,7 +21,6 @@ KINDS = {
     "bagging": "Bagging",
     "boosting": "Boosting",
 }
-KINDS = {kind: name for kind, name in KINDS.items() if find_spec(f"{__name__}.{kind}")}
 
 
 def learner_class(kind: str) -> type[Learner]:

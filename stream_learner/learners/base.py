@@ -1,6 +1,8 @@
 """The contract of every learner. tests/learners/conformance.py checks each of its promises."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from stream_learner.connections import Settings
@@ -10,7 +12,8 @@ if TYPE_CHECKING:
     from stream_learner.events.labels import Targets
     from stream_learner.features.encoder import Encoded, Layout
     from stream_learner.features.scaling import Scaled
-    from stream_learner.jit import Array
+    from stream_learner.jit import Array, Script
+    from stream_learner.merge import Merge
 
 Horizon: TypeAlias = Literal["next", "near", "far"]
 Pairs: TypeAlias = "tuple[Array, Array]"
@@ -80,6 +83,19 @@ class Learner(ABC):
         In log-odds of the class in `choices`, or in the target's units. None for a model that is no such sum.
         """
         return None
+
+    def bind(
+        self, events: "Encoded", targets: "Targets | None", horizon: Horizon, script: "Script"
+    ) -> Callable[[], "Array"]:
+        """For event after event in the same arrays: what gives the rows of `learn`, or without targets of `predict`.
+
+        It is called after `script` has run. A learner may add its kernels to that, which makes their calls cheaper.
+        """
+        return partial(self.learn, events, targets) if targets else partial(self.predict, events, horizon)
+
+    def merge(self, own: Any, merge: "Merge", scale: "Scaled") -> None:
+        """Take in what a copy of this learner has learned in another trainer. A kind without it has one trainer."""
+        raise NotImplementedError
 
     def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
         """Take over what a learner of the same kind learned on other fields, and say whether that was possible.

@@ -179,9 +179,9 @@ def _scaled(rows: Array, scale: Scaled, reach: float) -> Array:
 
 def _merge_sample(rows: Rows, share: float) -> None:
     """While the sample has room, a trainer's events go after the others'. A contested place goes by share."""
-    is_appended = (rows.index >= rows.base.clock) & (rows.index + rows.other_events < len(rows.stored.rows))
-    is_drawn = np.random.default_rng(rows.stored.clock[0]).random(len(rows.index)) < share
-    rows.write(rows.own, is_appended | is_drawn | ~rows.is_contested, rows.index + is_appended * rows.other_events)
+    is_appended = (rows.places >= rows.base.clock) & (rows.places + rows.other_events < len(rows.stored.rows))
+    is_drawn = np.random.default_rng(rows.stored.clock[0]).random(len(rows.places)) < share
+    rows.write(rows.own, is_appended | is_drawn | ~rows.is_contested, rows.places + is_appended * rows.other_events)
 
 
 class KMeans(Learner):

@@ -179,7 +179,7 @@ class LinearModel(Learner):
     def merge(self, own: Self, merge: Merge, scale: Scaled) -> None:
         """A row that others changed too is averaged by the trainers' shares. Summing their steps would diverge."""
         rows = merge.rows("table")
-        stored, shares = self._table.rows[rows.index], np.where(rows.is_contested, merge.share, 1)[:, None]
+        stored, shares = self._table.rows[rows.places], np.where(rows.is_contested, merge.share, 1)[:, None]
         rows.write((1 - shares) * stored + shares * rows.own)
         merge.add("class_counts")
         self._teacher.merge(merge)

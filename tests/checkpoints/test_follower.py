@@ -29,11 +29,14 @@ def follower(rig, training):
 
 
 def test_it_keeps_up_through_deltas_and_bases_and_outlasts_an_empty_redis(follower, training, rig):
+    with follower.holding() as first:
+        pass
     for _ in range(5):
         version = training.commit().version
         wait_for(lambda version=version: follower.version == version)
         with follower.holding() as served:
             assert snapshot(served.pipeline) == snapshot(training.model)
+            assert served.pipeline is first.pipeline  # a new base costs it no reload
     rig.redis.delete(*rig.redis.keys(rig.key("*")))
     assert "lost" in wait_for(lambda: follower.problem)
     assert follower.predict_one(EVENT) == training.model.predict_one(EVENT, "near") | {"version": 6}

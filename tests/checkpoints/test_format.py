@@ -28,7 +28,12 @@ def trained():
 
 
 def unpacked(blob):
-    return safetensors.numpy.load(zstandard.decompress(blob[len(format.MAGIC) :]))
+    return format._joined_parts(zstandard.decompress(blob[len(format.MAGIC) :]))
+
+
+def test_large_arrays_go_in_parts(trained, monkeypatch):
+    monkeypatch.setattr(format, "_PART_BYTES", 1000)
+    assert snapshot(format.decode(format.encode(trained)).restore()) == snapshot(trained)
 
 
 def test_addresses_and_secrets_are_not_stored(trained):
@@ -68,7 +73,8 @@ def with_header(arrays, **changes):
 )
 def test_a_well_formed_file_with_wrong_contents_is_refused(trained, tmp_path, change, message):
     arrays = unpacked(format.encode(trained))
-    body = zstandard.ZstdCompressor(write_checksum=True).compress(safetensors.numpy.save(arrays | change(arrays)))
+    part = safetensors.numpy.save(arrays | change(arrays))
+    body = zstandard.ZstdCompressor(write_checksum=True).compress(len(part).to_bytes(8, "little") + part)
     (tmp_path / "model").write_bytes(format.MAGIC + body)
     with pytest.raises(CheckpointError, match=message):
         Pipeline.load(tmp_path / "model")

@@ -31,7 +31,7 @@ def test_every_kept_version_loads_as_it_was_and_redis_holds_nothing_else(store, 
     kept = store.kept()
     assert 6 < len(kept) < 30 and min(kept) < 10
     assert all(snapshot(store.load_version(version).pipeline) == snapshots[version] for version in kept)
-    assert len(rig.redis.keys(rig.key("checkpoint:*"))) == len(kept)
+    assert len(rig.redis.keys(rig.key("checkpoint:*"))) == len({link for chain in kept.values() for link in chain})
     assert sum(link.size for chain in store.history() for link in chain) <= 600_000
     with pytest.raises(CheckpointError, match="is not kept; the nearest is"):
         store.load_version(min(snapshots.keys() - kept))

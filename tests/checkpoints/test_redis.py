@@ -6,6 +6,7 @@ from stream_learner.checkpoints import format, redis_store, writer
 from stream_learner.checkpoints.history import Note
 from stream_learner.checkpoints.redis_store import Fenced, RedisStore
 from stream_learner.errors import Unavailable
+from tests.support import streams
 from tests.support.rig import wait_for
 from tests.support.streams import snapshot
 from tests.support.training import Training
@@ -16,11 +17,32 @@ def test_a_chain_restores_the_model_and_old_chains_are_dropped(store, rig, monke
     monkeypatch.setattr(redis_store, "_CHUNK_BYTES", 1000)
     training = Training(store, history_bytes=1)
     assert store.load() is None
-    assert [len(training.commit().chain) for _ in range(10)] == [1, 2, 3, 4, 1, 2, 3, 4, 1, 2]
+    assert [len(training.commit().chain) for _ in range(10)] == [1, 2, 3, 1, 2, 3, 1, 2, 3, 1]
     loaded = store.load()
     assert snapshot(loaded.pipeline) == snapshot(training.model)
     assert (loaded.header.version, loaded.header.position.offsets) == (10, {"topic": {0: 1000}})
-    assert [rig.redis.ttl(key) for key in rig.redis.keys(rig.key("checkpoint:*"))] == [-1] * 6
+    assert [rig.redis.ttl(key) for key in rig.redis.keys(rig.key("checkpoint:*"))] == [-1] * 5
+
+
+def test_a_draft_is_sent_as_it_was_while_the_model_learns_on(store, monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_DELTAS", 1)
+    training = Training(store)
+    training.commit()
+    training.model.learn(streams.events(50))
+    draft, expected = training.writer.draft(training.model, format.Position()), snapshot(training.model)
+    training.model.learn(streams.events(50, seed=1))
+    assert len(training.writer.send(draft).chain) == 1
+    assert snapshot(store.load().pipeline) == expected
+    training.commit()
+    assert snapshot(store.load().pipeline) == snapshot(training.model)
+
+
+def test_a_damaged_chain_is_replaced_from_the_live_model(store, rig, monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_DELTAS", 2)
+    training = Training(store)
+    rig.redis.delete(rig.key(f"checkpoint:{training.commit().token}"))
+    assert [len(training.commit().chain) for _ in range(3)] == [2, 3, 1]
+    assert snapshot(store.load().pipeline) == snapshot(training.model)
 
 
 def test_a_takeover_fences_the_old_writer(store, rig):
@@ -47,14 +69,14 @@ def test_a_repeated_commit_is_harmless_and_a_stale_parent_is_refused(store):
 
 
 def test_damage_falls_back_to_the_last_good_checkpoint_with_its_own_offsets(store, rig, monkeypatch, caplog):
-    monkeypatch.setattr(writer, "_MOST_DELTAS", 2)
+    monkeypatch.setattr(writer, "_MOST_DELTAS", 3)
     training = Training(store)
     head = [training.commit() for _ in range(6)][-1]
-    for link, offset in ((head.chain[2], 500), (head.chain[0], 300)):
+    for link, offset in ((head.chain[2], 500), (head.chain[0], 400)):
         rig.redis.hset(rig.key(f"checkpoint:{link.token}"), "0", format.MAGIC + b"damaged")
         loaded = store.load()
         assert loaded.header.position.offsets["topic"][0] == loaded.pipeline.events_learned == offset
-    assert "using version 3, the last good one" in caplog.text
+    assert "using version 4, the last good one" in caplog.text
     rig.redis.delete(rig.key(f"checkpoint:{store.history()[0][0].token}"))
     with pytest.raises(CheckpointError, match="stream-learner push"):
         store.load()

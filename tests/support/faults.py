@@ -154,9 +154,9 @@ class Feeder(threading.Thread):
             self.failures.append(error)
 
 
-def weather(rig, servers, events, faults, partitions, seed, report=lambda line: None):
+def weather(rig, servers, events, faults, partitions, seed, report=lambda line: None, trainers="one"):
     """Publish `events` through `faults` faults, then check every promise. Returns what was counted."""
-    rig.configure(failover_seconds=FAILOVER_SECONDS, checkpoint_seconds=0.1)
+    rig.configure(failover_seconds=FAILOVER_SECONDS, checkpoint_seconds=0.1, trainers=trainers)
     rig.create_topic(partitions=partitions)
     storm, feeder = Storm(rig, servers, seed), Feeder(rig, events)
     feeder.start()

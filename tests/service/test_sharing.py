@@ -1,0 +1,115 @@
+"""Several trainers on one pipeline."""
+
+import signal
+import time
+from collections import Counter
+
+import numpy as np
+
+from consumers import operations
+from stream_learner import Pipeline
+from tests.support import streams
+from tests.support.rig import wait_for
+
+
+def spread(rig, events, partitions=4, **options):
+    for partition in range(partitions):
+        rig.produce(streams.records(events[partition::partitions]), partition=partition, **options)
+
+
+def await_sharing(trainers):
+    def is_shared():
+        counts = [trainer.metric("trainer_partitions") for trainer in trainers]
+        return all(counts) and sum(counts) == 4
+
+    wait_for(is_shared, what="a rebalance")
+
+
+def test_trainers_that_join_freeze_die_and_leave_learn_each_event_once(each_rig):
+    rig, events = each_rig, streams.events(24_000)
+    for index, event in enumerate(events):  # classes appear in two partitions at once
+        event["y"] = f"new{index % 4}" if index > 4000 and index % 50 < 2 else event["y"]
+    label = {"field": "y", "task": "multiclass"}
+    rig.configure(streams.config(label=label, models=streams.ALL_MODELS), trainers="several", failover_seconds=2)
+    rig.create_topic(partitions=4)
+    first, second = rig.start("trainer"), rig.start("trainer")
+    spread(rig, events[:4000])
+    await_sharing([first, second])
+    spread(rig, events[4000:8000])
+    rig.await_learned(8000)
+    assert operations.status(rig.deployment)["trainer_active"]
+    third = rig.start("trainer")
+    spread(rig, events[8000:12_000])
+    first.send_signal(signal.SIGSTOP)
+    await_sharing([second, third])
+    rig.await_learned(12_000)
+    first.send_signal(signal.SIGCONT)
+    spread(rig, events[12_000:18_000])
+    time.sleep(0.1)
+    second.destroy()
+    spread(rig, events[18_000:])
+    third.stop()
+    merged = rig.await_learned(len(events))
+
+    alone = Pipeline.from_config(rig.content)
+    alone.labels.extend(merged.labels.classes)
+    alone.learn(events)
+    assert merged.describe()["models"]["bayes"]["class_counts"] == Counter(event["y"] for event in events)
+    assert np.array_equal(*(model.state["models/bayes/table"].rows for model in (merged, alone)))
+
+    first.stop()
+    assert rig.head().events_learned == len(events)
+    assert operations.status(rig.deployment)["lag"] == 0
+
+
+def test_an_idle_trainer_follows_a_rollback(rig):
+    rig.configure(trainers="several", failover_seconds=2)
+    rig.create_topic(partitions=4)
+    trainer, events = rig.start("trainer"), streams.events(2000)
+    spread(rig, events[:1000])
+    rig.await_learned(1000)
+    version = rig.head().version
+    spread(rig, events[1000:])
+    rig.await_learned(2000)
+    rolled_back, _ = operations.rollback(rig.deployment, version, relearn=True)
+    wait_for(lambda: rig.head().version > rolled_back and rig.head().events_learned >= 2000)
+    trainer.stop()
+    assert (rig.head().events_learned, "the model was replaced" in trainer.log) == (2000, True)
+
+
+def test_late_labels_reach_every_trainer_and_survive_a_restart(rig):
+    events, topic, start = streams.events(8000), f"{rig.name}.labels", int(time.time() * 1000) - 40_000_000
+    late = {"topic": topic, "wait": "60s", "missing": "no", "time": "at", "early": 1, "grace": 1}
+    rig.configure(streams.config("naive_bayes", label=streams.LABEL | late), trainers="several", failover_seconds=2)
+    rig.create_topic(partitions=4)
+    rig.create_topic(topic)
+    for index, event in enumerate(events):
+        event["at"] = start + 4000 * index
+    clicks = [{"id": e["id"], "y": "yes", "at": e["at"] + 30_000} for e in events if e["y"] == "yes"]
+    ends = [{"id": "none", "y": "yes", "at": events[-1]["at"] + 200_000}] * 2
+    rig.produce(streams.records(clicks + ends), topic=topic)
+    unlabelled = [event | {"y": None} for event in events]
+    trainers = [rig.start("trainer"), rig.start("trainer")]
+    await_sharing(trainers)
+    for partition, count in enumerate((1900, 1900, 300, 300)):  # one trainer gets hours ahead of the other
+        rig.produce(streams.records(unlabelled[partition::4][:count]), partition=partition)
+    rig.await_learned(4400)
+    wait_for(lambda: len({place.floor for place in rig.head().position.label_places.values()} - {None}) > 1)
+    for trainer in trainers:
+        trainer.destroy()
+    for partition, count in enumerate((1900, 1900, 300, 300)):
+        rig.produce(streams.records(unlabelled[partition::4][count:]), partition=partition)
+    rig.start("trainer")
+    counts = rig.await_learned(8000).describe()["models"]["main"]["class_counts"]
+    assert counts == Counter(event["y"] for event in events)
+
+
+def test_a_kind_that_cannot_merge_keeps_one_active_trainer_and_says_so(rig):
+    label = {"field": "c", "task": "regression"}
+    rig.configure(streams.config("linear", {"number": ["a"]}, label, solver="exact"), trainers="several")
+    rig.create_topic(partitions=4)
+    trainers = [rig.start("trainer"), rig.start("trainer")]
+    spread(rig, streams.events(400))
+    rig.await_learned(400)
+    assert sorted(trainer.ready().metric("trainer_active") for trainer in trainers) == [0, 1]
+    assert all("because 'main' cannot merge" in trainer.log for trainer in trainers)
