@@ -21,12 +21,13 @@ from stream_learner.checkpoints import format
 from stream_learner.state import state_bytes
 from tests.support.rig import CLIENTS, Rig
 
-RATE, SECONDS, WARM_UP_SECONDS = 2000, 25, 5
+RATE, SECONDS, WARM_UP_SECONDS = 2000, 20, 4
+BARE_PAUSES = (0, 0, 0.002, 0.005)  # the best counts; the first run also warms the broker up
 ANSWER = b'{"prediction":"no","score":0.1234567890123456,"label":"no","model":"main","version":12,"source":"e/0/123"}'
 
 
-def bare_scorer(settings, events, predictions):
-    """The scorer's loop and transaction, with no model."""
+def bare_scorer(settings, events, predictions, pause):
+    """The scorer's loop and transaction, with no model. A transaction that follows another too soon is retried."""
     consumer, producer = open_consumer(settings, predictions), open_producer(settings, [1 << 20], predictions)
     consumer.subscribe({events: ""})
     while True:
@@ -35,6 +36,7 @@ def bare_scorer(settings, events, predictions):
             producer.begin()
             producer.send(predictions, [ANSWER] * len(records.messages), records.column("key"))
             producer.commit(offsets, membership)
+            time.sleep(pause)
 
 
 def publish(rig, records, sent):
@@ -70,22 +72,23 @@ def percentiles(seconds):
 
 def measure(addresses, folder, client, workload):
     found = {}
-    for is_bare in (True, False):
+    for pause in (*BARE_PAUSES, None):
         with Rig(addresses, folder, client) as rig:
             rig.configure(workload.config(), checkpoint_seconds=1, failover_seconds=10)
             rig.create_topic()
             rig.create_topic(rig.deployment.predictions)
             rig.start("trainer").ready()  # beside the bare loop too, so that both have the same share of the cores
-            if is_bare:
+            if pause is not None:
                 topics = rig.deployment.config.kafka, rig.deployment.events, rig.deployment.predictions
-                bare = multiprocessing.get_context("spawn").Process(target=bare_scorer, args=topics)
+                bare = multiprocessing.get_context("spawn").Process(target=bare_scorer, args=(*topics, pause))
                 bare.start()
                 rig.callback(bare.kill)
                 time.sleep(3)
             else:
                 rig.start("scorer").ready()
             sent, read, versions, learned = watch(rig, workload.records)
-        found["bare loop" if is_bare else "scorer"] = percentiles(read - sent)
+        name = "scorer" if pause is None else "bare loop"
+        found[name] = np.minimum(found.get(name, np.inf), percentiles(read - sent))
     known = np.array([learned.get(int(version), 0) for version in versions])
     first_served = np.searchsorted(np.maximum.accumulate(known), np.arange(known.max()), side="right")
     fresh, ratio = percentiles(read[first_served] - sent[: len(first_served)]), found["scorer"] / found["bare loop"]
