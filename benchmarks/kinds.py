@@ -8,7 +8,6 @@ import sys
 import time
 from functools import cache
 
-import numpy as np
 import orjson
 from river import (
     ensemble,
@@ -32,36 +31,33 @@ from stream_learner.state import Table
 
 STREAMS = ["weather", "adult", "bike_sharing"]  # numeric, mixed, and mixed with a number to predict
 EVENTS = 10_000
-# River's trees take fields as they are. Its other learners need scaled numbers and one-hot categories.
+# River's trees for classes take fields as they are. All else needs scaled numbers and one-hot categories.
 TAKE_FIELDS = {"tree", "forest", "gbt", "bagging", "boosting"}
 NEAREST = {"gbt": "forest"}
 workloads = cache(Workload)
 
 
 def river_learner(kind, workload):
-    """With the sizes of our defaults: members, neighbours, window and Fourier features."""
+    """With our defaults for members, splits, neighbours, window and Fourier features."""
     ours, fields = learner_class(kind).Settings(kind=kind), len(workload.numbers + workload.categories)
 
     def of(classifier, regressor, **settings):
         return (regressor if workload.task == "regression" else classifier)(**settings)
 
+    def growth(like):
+        return {"grace_period": like.grace, "delta": like.delta, "nominal_attributes": workload.categories}
+
     def one_tree():
-        return of(tree.HoeffdingTreeClassifier, tree.HoeffdingTreeRegressor, nominal_attributes=workload.categories)
+        return of(tree.HoeffdingTreeClassifier, tree.HoeffdingTreeRegressor, **growth(getattr(ours, "of", ours)))
 
     makers = {
         "logistic": linear_model.LogisticRegression,
         "linear": linear_model.LinearRegression,
         "naive_bayes": naive_bayes.GaussianNB,
         "tree": one_tree,
-        "forest": lambda: of(
-            forest.ARFClassifier,
-            forest.ARFRegressor,
-            n_models=ours.trees,
-            nominal_attributes=workload.categories,
-            seed=1,
-        ),
+        "forest": lambda: of(forest.ARFClassifier, forest.ARFRegressor, n_models=ours.trees, seed=1, **growth(ours)),
         "mlp": lambda: (  # River has no neural network
-            preprocessing.TargetStandardScaler(facto.FMRegressor(seed=1))
+            preprocessing.TargetStandardScaler(facto.FMRegressor(clip_gradient=0.1, seed=1))  # unclipped, it diverges
             if workload.task == "regression"
             else facto.FMClassifier(seed=1)
         ),
@@ -94,17 +90,18 @@ def quality(workload, answers):
 def run_river(kind, name):
     workload = workloads(name)
     learner, scaler, answers = river_learner(kind, workload), preprocessing.StandardScaler(), []
+    takes_fields = kind in TAKE_FIELDS and workload.task != "regression"
     records, start = workload.records[:EVENTS], time.process_time()
     for record in records:
         event = orjson.loads(record)
         features, label = {name: event[name] for name in workload.numbers if name in event}, event[workload.target]
-        if kind not in TAKE_FIELDS or workload.task == "regression":  # whose leaves are linear models
+        if takes_fields:
+            features |= {name: event.get(name, "") for name in workload.categories}
+        else:
             scaler.learn_one(features)
             features = scaler.transform_one(features)
-        if kind in TAKE_FIELDS:
-            features |= {name: event.get(name, "") for name in workload.categories}
-        elif kind != "naive_bayes":
-            features |= {f"{name}={event.get(name)}": 1.0 for name in workload.categories}
+            if kind != "naive_bayes":  # River's takes numbers or counts, not both
+                features |= {f"{name}={event.get(name)}": 1.0 for name in workload.categories}
         if workload.task == "regression":
             answers.append(learner.predict_one(features))
             learner.learn_one(features, label)
@@ -117,10 +114,7 @@ def run_river(kind, name):
 
 
 def bytes_in_use(state):
-    return sum(
-        np.count_nonzero(part.stamps) * (part.rows[0].nbytes + 8) if isinstance(part, Table) else part.nbytes
-        for part in state.values()
-    )
+    return sum(part.rows[part.stamps > 0].nbytes if isinstance(part, Table) else part.nbytes for part in state.values())
 
 
 def row(kind, name):
@@ -131,13 +125,13 @@ def row(kind, name):
     speed = 1e6 / microseconds(in_batches(config), records)
     peer, peer_quality, peer_speed, peer_size = run_river(NEAREST.get(kind, kind), name)
     sizes = bytes_in_use(learner.state), learner.most_bytes(model.config.most_classes), peer_size
-    speeds = f"{float(f'{speed:.2g}'):,.0f}", f"{float(f'{peer_speed:.2g}'):,.0f}", f"{speed / peer_speed:.0f}"
-    return [name, f"`{kind}`", peer, ours, peer_quality, *speeds, *(f"{size / 2**20:.2f}" for size in sizes)]
+    figures = speed, peer_speed, speed / peer_speed, *(size / 1024 for size in sizes)
+    return [name, f"`{kind}`", peer, ours, peer_quality, *(f"{float(f'{figure:.2g}'):,.10g}" for figure in figures)]
 
 
 def main(kinds):
     headings = ["Stream", "Kind", "River's", "AUC or RMSE", "River", "Events a second", "River", "Times"]
-    headings += ["MiB in use", "At most", "River"]
+    headings += ["KiB in use", "At most", "River"]
     print(f"| {' | '.join(headings)} |\n|{'---|' * 3}{'--:|' * 8}")
     for name in STREAMS:
         for kind in kinds:
