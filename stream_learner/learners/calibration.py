@@ -16,7 +16,6 @@ from stream_learner.learners.links import MULTICLASS, respond
 
 _SLOPE, _CURVATURE = range(2)
 _OFFSET, _OWN_CURVATURE, _JOINT_CURVATURE = range(3)
-_KEEP = 0.999
 _SLOPE_RIDGE, _OFFSET_RIDGE = 1.0, 3.0
 _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 100.0
 _LONGEST_STEP = 0.5
@@ -33,18 +32,18 @@ def _short(step: float) -> float:
 
 
 @inline
-def _step(state: _State, scores: Array, chances: Array, target: int, weight: float) -> None:
+def _step(state: _State, scores: Array, chances: Array, target: int, weight: float, keep: float) -> None:
     """The Hessian is taken as diagonal but for the slope's row and column, so its Schur complement solves it."""
     mean = 0.0
     for index in range(len(chances)):
         mean += chances[index] * scores[index]
-    state.slope[_CURVATURE] *= _KEEP
+    state.slope[_CURVATURE] *= keep
     pull, explained = weight * (scores[target] - mean), 0.0
     for index in range(len(chances)):
         row, share, centred = state.offsets[index], weight * chances[index], scores[index] - mean
         state.slope[_CURVATURE] += share * centred * centred
-        row[_OWN_CURVATURE] = _KEEP * row[_OWN_CURVATURE] + share
-        row[_JOINT_CURVATURE] = _KEEP * row[_JOINT_CURVATURE] + share * centred
+        row[_OWN_CURVATURE] = keep * row[_OWN_CURVATURE] + share
+        row[_JOINT_CURVATURE] = keep * row[_JOINT_CURVATURE] + share * centred
         ratio = row[_JOINT_CURVATURE] / (row[_OWN_CURVATURE] + _OFFSET_RIDGE)
         explained += ratio * row[_JOINT_CURVATURE]
         pull -= ratio * (weight * (index == target) - share)
@@ -58,7 +57,7 @@ def _step(state: _State, scores: Array, chances: Array, target: int, weight: flo
 
 
 @kernel
-def _run(state: _State, scores: Array, targets: Targets, out: Array) -> None:
+def _run(state: _State, scores: Array, targets: Targets, keep: float, out: Array) -> None:
     for event in range(len(out)):
         known, target = targets.classes[event], targets.values[event]
         chances = out[event, :known]
@@ -66,20 +65,22 @@ def _run(state: _State, scores: Array, targets: Targets, out: Array) -> None:
             chances[index] = state.slope[_SLOPE] * scores[event, index] + state.offsets[index, _OFFSET]
         respond(MULTICLASS, chances, known)
         if target < known:
-            _step(state, scores[event], chances, int(target), targets.weights[event])
+            _step(state, scores[event], chances, int(target), targets.weights[event], keep)
 
 
 class Calibration:
     """A learner keeps `state` among its own."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, keep: float = 0.999) -> None:
+        """`keep` is what is left of the past after each event."""
+        self._keep = keep
         self._state = _State(np.array([1.0, 0.0]), np.zeros((classes, 3)))
         self.state = {f"calibration_{name}": array for name, array in self._state._asdict().items()}
 
     def probabilities(self, scores: Array, targets: Targets) -> Array:
         """Answer for each event, then learn it if it has a target."""
         out = np.zeros(scores.shape)
-        _run(self._state, scores, targets, out)
+        _run(self._state, scores, targets, self._keep, out)
         return out
 
     def inherit(self, old: Self) -> None:

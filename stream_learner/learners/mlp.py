@@ -18,7 +18,8 @@ from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.scaling import CLIP
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.adagrad import add_square, pace
-from stream_learner.learners.base import LearnerSettings, Legend, Pairs
+from stream_learner.learners.aging import Aging
+from stream_learner.learners.base import Learner, LearnerSettings, Legend, Pairs
 from stream_learner.learners.draws import normals
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
@@ -168,6 +169,10 @@ class Mlp(Supervised):
         check_size(4 * shape.table_size * widths[0], "mlp", "features.bits or the first of hidden")
         self._options = _Options(LINKS[layout.task], shape, np.cumsum([0, *widths]), settings.rate)
         self._state = _first_state(widths, shape, len(layout.numbers), settings.seed)
+
+    @classmethod
+    def build(cls, settings: MlpSettings, layout: Layout) -> Learner:
+        return Aging(cls, settings, layout) if layout.classes else cls(settings, layout)
 
     @property
     def state(self) -> State:

@@ -19,7 +19,8 @@ from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import fourier
 from stream_learner.learners.adagrad import add_square, pace
-from stream_learner.learners.base import LearnerSettings, Legend, Pairs
+from stream_learner.learners.aging import Aging
+from stream_learner.learners.base import Learner, LearnerSettings, Legend, Pairs
 from stream_learner.learners.calibration import Calibration
 from stream_learner.learners.folding import Folded, fold, unfold
 from stream_learner.learners.supervised import Supervised
@@ -174,6 +175,10 @@ class Svm(Supervised):
             np.zeros(1, np.int64),
             np.zeros(2),
         )
+
+    @classmethod
+    def build(cls, settings: SvmSettings, layout: Layout) -> Learner:
+        return Aging(cls, settings, layout)
 
     @property
     def state(self) -> State:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.migration import migrate
@@ -56,6 +56,27 @@ def test_recovers_from_a_flipped_concept_within_2000_events(kind):
     model, old, new = streams.pipeline(kind), streams.events(20_000), streams.events(4000, seed=1, flipped=True)
     steady = auc(old[-10_000:], model.learn(old).score[-10_000:])
     assert auc(new[2000:], model.learn(new).score[2000:]) > steady - 0.03
+
+
+@pytest.mark.parametrize("kind", ["mlp", "svm"])
+def test_a_model_that_has_stopped_learning_a_drifting_stream_is_not_too_sure(kind, data):
+    frame = pd.read_csv(data / "elec2.csv.gz")
+    model = streams.pipeline(
+        kind, {"number": list(frame.columns.drop("class"))}, {"field": "class", "classes": ["DOWN", "UP"]}
+    )
+    model.learn(frame[:22_000])
+    near, far = (log_loss(frame["class"][22_000:], model.predict(frame[22_000:], h).score) for h in ("near", "far"))
+    assert far < 0.68 < near  # a constant gets 0.68
+
+
+def test_a_long_stream_gives_one_model_in_any_batches():
+    numbers = np.random.default_rng(0).normal(size=(100_000, 2))
+    frame = pd.DataFrame({"a": numbers[:, 0], "y": numbers.sum(axis=1) > 0})
+    whole, parts = (streams.pipeline("mlp", {"number": ["a"]}, {"field": "y"}, hidden=[4]) for _ in range(2))
+    whole.learn(frame)
+    for first in range(0, len(frame), 777):
+        parts.learn(frame[first : first + 777])
+    assert snapshot(parts) == snapshot(whole)
 
 
 @pytest.mark.parametrize("kind", KINDS)
