@@ -64,6 +64,7 @@ class SharingTrainer(Trainer):
         head, loaded = self._store.head(), super()._restore(cluster)  # the head first, so that its origin is no newer
         self.log.info("sharing, with %s", ", ".join(map(_key, self._partitions)))
         self.metrics.set("trainer_partitions", len(self._topics_to_read()[self.deployment.events].partitions))
+        self._first_head = head
         self._origin, self._chain = head.origin if head else "", loaded.chain if loaded else []
         self._stored, self._stored_position = Pipeline(self.config), self._position
         copy_state(self._pipeline, self._stored, {})
@@ -98,7 +99,7 @@ class SharingTrainer(Trainer):
         if not self._sending:  # with no events to commit, it must still notice a rollback
             head = self._store.head()
             self._require_same_line(head)
-            if head:
+            if head and head != self._first_head:  # that one's offsets are not ours if its chain was damaged
                 self._require_own_offsets(head.position)
 
     def _start_commit(self, cluster: Cluster, is_last: bool = False) -> bool:

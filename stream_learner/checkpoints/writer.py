@@ -32,6 +32,7 @@ class Writer:
         self._good_chain: Chain = []
         self._history: list[Chain] = []
         self._continues: tuple[Pipeline, Clocks] | None = None
+        self._damaged_base: Link | None = None
         self.head: Head | None = None
 
     def acquire(self, force: bool = False) -> bool:
@@ -51,7 +52,7 @@ class Writer:
     def continue_from(self, pipeline: Pipeline, chain: Chain) -> None:
         """A pipeline that was made from `chain` goes on with a delta, if that is the head's whole chain."""
         self._good_chain = chain
-        if self.head and chain == self.head.chain:
+        if self.head and chain == self.head.chain and chain[0] != self._damaged_base:
             self._continues = pipeline, format.clocks(pipeline)
 
     def renew(self, warnings: Sequence[str] = (), is_sending: bool = False) -> None:
@@ -100,7 +101,7 @@ class Writer:
         # A new base for the same version, made from the stored chain. Readers who have that version pass over it.
         loaded, damage = self._store.load_chain(head.chain)
         if damage or not loaded:
-            self._continues = None
+            self._continues, self._damaged_base = None, base
             return head
         loaded.pipeline.retune(draft.pipeline.config)
         return self._send(format.capture(loaded.pipeline, head.version, head.position), draft.note)

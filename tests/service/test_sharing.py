@@ -77,6 +77,21 @@ def test_an_idle_trainer_follows_a_rollback(rig):
     assert (rig.head().events_learned, "the model was replaced" in trainer.log) == (2000, True)
 
 
+def test_a_damaged_checkpoint_is_learned_again(rig):
+    rig.configure(trainers="several", failover_seconds=2)
+    rig.create_topic(partitions=4)
+    trainer, events = rig.start("trainer"), streams.events(2000)
+    for end in (1000, 2000):
+        spread(rig, events[end - 1000 : end])
+        rig.await_learned(end)
+    trainer.stop()
+    damaged = rig.head()
+    rig.redis.delete(rig.key(f"checkpoint:{damaged.token}"))
+    rig.start("trainer")
+    wait_for(lambda: rig.head().version > damaged.version and rig.head().events_learned >= 2000)
+    assert rig.stored().pipeline.events_learned == 2000
+
+
 def test_late_labels_reach_every_trainer_and_survive_a_restart(rig):
     events, topic, start = streams.events(8000), f"{rig.name}.labels", int(time.time() * 1000) - 40_000_000
     late = {"topic": topic, "wait": "60s", "missing": "no", "time": "at", "early": 1, "grace": 1}
