@@ -209,7 +209,8 @@ class Pipeline:
 
     def table_loads(self) -> dict[str, float]:
         """The share of hashed slots in use, for each model that has them."""
-        tables = {name: learner.state.get("table") for name, learner in self.learners.items()}
+        states = {name: learner.state for name, learner in self.learners.items()}
+        tables = {name: state.get("table", state.get("0/table")) for name, state in states.items()}  # or a member's
         return {name: table.load(self.layout.slots) for name, table in tables.items() if isinstance(table, Table)}
 
     def reserve_classes(self) -> None:

@@ -30,8 +30,9 @@ def _settle(lesson: Lesson, lowest: Array, ranges: Array, guess: Array, is_centr
     for event in range(len(lesson.values)):
         target, deviation = lesson.values[event], lesson.deviations[event]
         if deviation > 0:
-            guess[1], lesson.means[event] = 0.0, lesson.means[event] if is_centred else 0.0
+            lesson.means[event] = lesson.means[event] if is_centred else 0.0
             if np.isfinite(target):
+                guess[1] = 0.0
                 lesson.values[event] = min(
                     max(target, lowest[event] - deviation), lowest[event] + ranges[event] + deviation
                 )

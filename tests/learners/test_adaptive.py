@@ -183,6 +183,15 @@ def test_a_target_that_was_never_negative_is_not_predicted_so():
     assert model.predict_one({"a": -2})["prediction"] < 0
 
 
+def test_predicting_changes_nothing_while_the_target_gets_its_scale():
+    model = streams.pipeline("linear", label={"field": "y", "task": "regression"})
+    for event in regression_stream(8, 100):
+        model.learn([event])
+        before = streams.snapshot(model)
+        model.predict([event])
+        assert streams.snapshot(model) == before
+
+
 def test_a_long_tailed_target_keeps_its_mean():
     random = np.random.default_rng(0)
     spent = np.where(random.random(200_000) < 0.02, random.lognormal(3, 0.5, 200_000), 0)
