@@ -20,6 +20,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
 from consumers.promotion import Contest, rivals
 from consumers.role import Every, Role
+from stream_learner.checkpoints.redis_store import RedisStore
 from stream_learner.errors import StreamLearnerError, Unavailable
 from stream_learner.events.labels import Labels
 from stream_learner.jit import Array
@@ -65,7 +66,7 @@ class Evaluator(Role):
         offsets, floor = self._place or self._window_start(cluster)
         stamper = Stamper("id", "time", may_be_seconds=False)
         feed = open_feed(self, cluster, stack, self._readable(cluster, offsets), floor, stamper)
-        survey_due = Every(1)
+        survey_due, store = Every(1), stack.enter_context(closing(self.deployment.store()))  # it connects when used
         while self.proceed():
             try:
                 self._judge(*feed.poll())
@@ -77,14 +78,13 @@ class Evaluator(Role):
                 feed.survey(cluster)
                 self._mark_window(cluster, self._place)
                 if self._contest and self._contest.has_leader:
-                    self._promote(self._contest)
+                    self._promote(self._contest, store)
 
-    def _promote(self, contest: Contest) -> None:
+    def _promote(self, contest: Contest, store: RedisStore) -> None:
         try:
-            with closing(self.deployment.store()) as store:
-                if winner := contest.winner(store.steering()):
-                    store.promote(winner)
-                    self.metrics.mark("change", f"promoted {winner} for its lower served loss")
+            if winner := contest.winner(store.steering()):
+                store.promote(winner)
+                self.metrics.mark("change", f"promoted {winner} for its lower served loss")
         except StreamLearnerError as error:
             self.log.warning("cannot see to promotions: %s", error)
 

@@ -154,13 +154,20 @@ def rollback(deployment: Deployment, version: int, relearn: bool) -> tuple[int, 
         pipeline, position, afresh = old.pipeline, old.header.position, list[str]()
         if migration.differences(pipeline.config, deployment.config):
             pipeline, afresh = migration.migrate(pipeline, deployment.config)
-            position = replace(position, configured_at=position.offsets)
+            position = _past_replays(deployment, replace(position, configured_at=position.offsets))
         if relearn:
             _require_events(deployment, position)
         with takeover(deployment, f"rollback to {version}") as taken:
             new_version = taken.replace(pipeline, "model" if relearn else "latest", position)
         store.unpin()
     return new_version, afresh
+
+
+def _past_replays(deployment: Deployment, position: Position) -> Position:
+    """The present configuration accepts the originals of what was replayed, and those are about to be read again."""
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        ends = {index: end for (_, index), end in cluster.ends(cluster.partitions([deployment.retries])).items()}
+    return replace(position, offsets=position.offsets | {deployment.retries: ends})
 
 
 def _require_events(deployment: Deployment, position: Position) -> None:

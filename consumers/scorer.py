@@ -7,7 +7,7 @@ aborts the open transaction, and its events are read again.
 import time
 import uuid
 from contextlib import ExitStack, closing
-from itertools import repeat
+from itertools import groupby
 
 import msgspec
 import numpy as np
@@ -100,6 +100,7 @@ class Scorer(Role):
                 self._check_topics(cluster)  # fetches go by name, so these events may be another topic's
                 producer.begin()
                 with follower.holding() as served:
+                    self._note_changes(served)
                     predictions = self._answer(records, producer, follower, served) if records.messages else None
                 producer.commit(moved, membership, self._topic_ids)
                 if predictions:
@@ -112,7 +113,7 @@ class Scorer(Role):
 
     def _answer(self, records: Records, producer: Producer, follower: Follower, served: Served) -> Predictions:
         deployment = self.deployment
-        ahead = _events_ahead(records, places.valid_offsets(served.position, self._topics))
+        sources, ahead = _places(records, places.valid_offsets(served.position, self._topics))
         missed = int(ahead.max()) * len(self._topics[deployment.events].partitions)
         horizon = served.pipeline.horizon_for(max(missed, 2))
         predictions = follower.predict(records.column("value"), horizon, self.config.service.reasons)
@@ -125,8 +126,9 @@ class Scorer(Role):
             if reasons:
                 source = letters.only([0]).sources()[0]
                 self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
-            records, ahead = records.only(predictions.accepted.tolist()), ahead[predictions.accepted]
-        values = list(map(_encode, predictions.records(records.sources(), ahead < 0, self._event_times(records))))
+            accepted = predictions.accepted.tolist()
+            records, sources, ahead = records.only(accepted), list(map(sources.__getitem__, accepted)), ahead[accepted]
+        values = list(map(_encode, predictions.records(sources, ahead < 0, self._event_times(records))))
         producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
         return predictions
 
@@ -155,6 +157,7 @@ class Scorer(Role):
     def _survey(self, cluster: Cluster, follower: Follower) -> None:
         with follower.holding() as served:
             self._report(served)
+            self._note_changes(served)
         self.metrics.set("model_source_up", follower.problem is None)
         self._check_topics(cluster)
         self.metrics.set("lag_events", cluster.lag(self._done))
@@ -163,11 +166,14 @@ class Scorer(Role):
         self.metrics.set_model(served.version, served.committed_at)
         self.metrics.set("model_pinned", served.is_pinned)
         self.metrics.set_only("model_answering", {served.pipeline.answering: 1})
+
+    def _note_changes(self, served: Served) -> None:
         pin = f"pinned to version {served.version}" if served.is_pinned else "serving the newest version"
         serving = [pin, served.origin, f"{served.pipeline.answering} answers"]
         for before, now in zip(self._serving, serving, strict=False):
             if now and now != before:
                 self.metrics.mark("change", now)
+                self._traffic.model_changed()
         self._serving = serving
 
     def _check_topics(self, cluster: Cluster) -> None:
@@ -177,7 +183,11 @@ class Scorer(Role):
         self._topics |= topics
 
 
-def _events_ahead(records: Records, learned: Offsets) -> Array:
-    """How far each record lies past the model's offset in its partition; negative if the model has learned it."""
-    partitions = zip(records.column("topic"), records.column("partition"), strict=True)
-    return np.array(records.column("offset")) - np.array(list(map(learned.get, partitions, repeat(0))))
+def _places(records: Records, learned: Offsets) -> tuple[list[str], Array]:
+    """Each record's source, and how far it lies past the model's offset; negative if the model has learned it."""
+    sources, ahead, first = list[str](), np.array(offsets := records.column("offset")), 0
+    for (topic, index), run in groupby(zip(records.column("topic"), records.column("partition"), strict=True)):
+        end, prefix = first + len(list(run)), f"{topic}/{index}/"
+        sources += [f"{prefix}{offset}" for offset in offsets[first:end]]
+        ahead[first:end], first = ahead[first:end] - learned.get((topic, index), 0), end
+    return sources, ahead

@@ -42,7 +42,7 @@ class SharingTrainer(Trainer):
     def prepare(self) -> None:
         super().prepare()
         self._partitions: list[Partition] = []
-        self._group_due, self._has_warned = Every(2 * POLL_SECONDS), False
+        self._group_due = Every(2 * POLL_SECONDS)
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         topics = places.prepare_topics(cluster, self.deployment)
@@ -94,8 +94,7 @@ class SharingTrainer(Trainer):
         return self._store.head()
 
     def _renew(self, warnings: list[str]) -> None:
-        self._store.announce(self.config.service.failover_seconds, warnings if warnings or self._has_warned else None)
-        self._has_warned = bool(warnings)
+        self._store.announce(self.config.service.failover_seconds, warnings)
         if not self._sending:  # with no events to commit, it must still notice a rollback
             head = self._store.head()
             self._require_same_line(head)
@@ -108,6 +107,7 @@ class SharingTrainer(Trainer):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.01)
+        self._writer.keep_lease()
         self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
         self._writer.witness(places.witnessed(cluster, self.deployment)[1])
         self._require_same_line(self._writer.head)

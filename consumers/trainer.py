@@ -159,7 +159,8 @@ class Trainer(Role):
 
     def _draft(self, pipeline: Pipeline, position: Position) -> Draft:
         drifts = [at for (role, *_), at in self.metrics.values("drift_age_seconds").items() if role == self.name]
-        return self._writer.draft(pipeline, position, self._quality(), max(drifts, default=None))
+        lag = int(self.metrics.value("lag_events", self.name) or 0)
+        return self._writer.draft(pipeline, position, self._quality(), max(drifts, default=None), lag)
 
     def _finish_commit(self, cluster: Cluster) -> Head | None:
         if self._sending is None:

@@ -19,7 +19,9 @@ def copy_state(source: Pipeline, target: Pipeline, since: dict[str, int]) -> Non
     """Make `target` equal `source`, given that their tables were equal at these clocks."""
     target.labels.extend(source.labels.classes)
     target.reserve_classes()
-    for (name, value), copy in zip(source.state.items(), target.state.values(), strict=True):
+    copies = target.state
+    for name, value in source.state.items():
+        copy = copies[name]
         if isinstance(value, Table) and isinstance(copy, Table):
             index = np.flatnonzero(np.maximum(value.stamps, copy.stamps) > since.get(name, 0))
             copy.rows[index], copy.stamps[index], copy.clock[:] = value.rows[index], value.stamps[index], value.clock

@@ -73,6 +73,9 @@ class Pipeline:
             )
         self.reserve_classes()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_singles": {}}  # those are bound to this copy's arrays
+
     @classmethod
     def from_config(cls, source: ConfigSource) -> Self:
         """A pipeline that has learned nothing, from a YAML file's path or from a dict."""

@@ -90,6 +90,33 @@ def test_a_merged_sample_has_no_gaps_and_clusters_are_found():
     assert sorted(centres) == pytest.approx([100, 110, 120, 130], abs=0.5)
 
 
+@pytest.mark.parametrize("horizon", ["near", "far"])
+def test_a_trainer_that_was_quiet_for_long_changes_little(horizon):
+    stored, base, own = (streams.pipeline() for _ in range(3))
+    stored.learn(streams.events(20_000, bias=-2))
+    own.learn(streams.events(30, seed=1, bias=-2))
+    probes = streams.events(500, seed=2)
+    before = stored.predict(probes, horizon).score
+    far_scaling = stored.state["models/main/far_scaling"].copy()
+    Branch(own, base).merge_into(stored)
+    assert stored.predict(probes, horizon).score == pytest.approx(before, abs=0.01)
+    assert np.array_equal(stored.state["models/main/far_scaling"], far_scaling)
+
+
+def test_state_is_copied_by_name():
+    models = {
+        "main": {"kind": "logistic"},
+        "slow": {"kind": "naive_bayes"},
+        "quick": {"kind": "naive_bayes", "half_life": 9},
+    }
+    source, target = (
+        streams.pipeline(models={name: models[name] for name in order}) for order in (models, ("main", "quick", "slow"))
+    )
+    source.learn(streams.events(100))
+    copy_state(source, target, {})
+    assert snapshot(target) == snapshot(source)
+
+
 def test_two_new_classes_at_once_do_not_fit():
     stored, base, own = (conformance.maker("logistic", "multiclass")() for _ in range(3))
     stored.learn([{"y": "cat"}])

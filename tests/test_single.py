@@ -1,5 +1,6 @@
 """`learn_one` and `predict_one` have a path of their own, which must give what a batch gives."""
 
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,6 +72,17 @@ def test_a_promotion_and_a_threshold_take_effect():
     assert model.predict_one(event)["model"] == "bayes"
     model.retune(model.config.with_threshold(0.0))
     assert model.predict_one(event)["prediction"] == "yes"
+
+
+def test_a_copy_learns_on_its_own():
+    model, events = streams.pipeline(), streams.events(20)
+    model.learn_one(events[0])
+    other, before = copy.deepcopy(model), snapshot(model)
+    for event in events[1:]:
+        other.learn_one(event)
+    assert snapshot(model) == before
+    model.learn(events[1:])
+    assert snapshot(other) == snapshot(model)
 
 
 def test_threads_do_not_share_an_event():

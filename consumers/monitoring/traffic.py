@@ -45,6 +45,11 @@ class Traffic:
             if index > SHIFT_LIMIT:
                 self._metrics.flag_drift(kind, subject)
 
+    def model_changed(self) -> None:
+        """Another model's scores differ without any drift."""
+        if self._drift:
+            self._drift.forget_scores()
+
     def _sample(self, size: int) -> slice:
         now = time.monotonic()
         start = max(self._spent_until, now - 1)

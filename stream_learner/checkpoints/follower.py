@@ -35,6 +35,7 @@ class Served(NamedTuple):
     position: Position
     origin: str = ""
     is_pinned: bool = False
+    lag: int | None = None
 
     @property
     def version(self) -> int:
@@ -82,7 +83,7 @@ class Follower:
         return self._served.version
 
     def predict(self, events: Any, horizon: Horizon | None = None, reasons: int = 0) -> Predictions:
-        """Like `Pipeline.predict`. The horizon is `near` for a model that knows the last minute, and else `far`."""
+        """Like `Pipeline.predict`. The horizon is `near` for a model that is keeping up, and else `far`."""
         with self.holding() as served:
             horizon = horizon or self._horizon(served)
             predictions = served.pipeline.predict(events, horizon, reasons=reasons)
@@ -121,7 +122,9 @@ class Follower:
 
     def _horizon(self, served: Served) -> Horizon:
         wait = (self._config.label and self._config.label.wait) or 0
-        return "near" if time.time() - (served.committed_at or 0) + wait <= _RECENT_SECONDS else "far"
+        if served.lag is None or time.time() - (served.committed_at or 0) + wait > _RECENT_SECONDS:
+            return "far"
+        return served.pipeline.horizon_for(max(served.lag, 2))
 
     def _start(self) -> None:
         self._lock, self._closing = threading.RLock(), threading.Event()
@@ -168,10 +171,10 @@ class Follower:
             return Served(pipeline, [pin], checkpoint.header.position, served.origin, is_pinned=True), []
         head = self._store.head()
         if head and (deltas := self._store.deltas_since(served.chain, head)) is not None:
-            return served._replace(chain=head.chain, position=head.position), deltas
+            return served._replace(chain=head.chain, position=head.position, lag=head.lag), deltas
         if head and (loaded := self._store.load()):
             pipeline = adopt_settings(loaded.pipeline, self._config)
-            return Served(pipeline, loaded.chain, loaded.header.position, head.origin), []
+            return Served(pipeline, loaded.chain, loaded.header.position, head.origin, lag=head.lag), []
         return served, []
 
 

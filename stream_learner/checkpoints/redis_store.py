@@ -35,12 +35,12 @@ if holder and holder ~= ARGV[1] and ARGV[3] ~= 'force' then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
 return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
 """
-# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token or "*", warnings. A lapsed lease is taken up again.
+# KEYS: head, lease. ARGV: owner, milliseconds, epoch, token or "*", warnings or "". A lapsed lease is taken up again.
 _RENEW = """
 local head = redis.call('HMGET', KEYS[1], 'epoch', 'token')
 if head[1] ~= ARGV[3] or (ARGV[4] ~= '*' and (head[2] or '') ~= ARGV[4]) then return 0 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
-redis.call('HSET', KEYS[1], 'warnings', ARGV[5])
+if ARGV[5] ~= '' then redis.call('HSET', KEYS[1], 'warnings', ARGV[5]) end
 return 1
 """
 # KEYS: lease. ARGV: owner.
@@ -80,6 +80,7 @@ class Head(msgspec.Struct, frozen=True):
     position: Position
     events_learned: int
     origin: str
+    lag: int | None  # the events that its trainer had still to learn; None after a command
 
     @property
     def version(self) -> int:
@@ -187,7 +188,9 @@ class RedisStore:
     def warnings(self) -> list[str]:
         """What the last active trainer found wrong with its input."""
         with self._explained():
-            return msgspec.json.decode(self._redis.hget(self._head, "warnings") or "[]")
+            return msgspec.json.decode(
+                self._redis.hget(self._head, "warnings") or self._redis.get(self._prefix + "warnings") or "[]"
+            )
 
     def most_bytes(self) -> int | None:
         """The server's `maxmemory`, where it has one and this user may ask."""
@@ -199,12 +202,13 @@ class RedisStore:
         with self._explained():
             return bool(self._redis.exists(self._lease, self._prefix + "sharing"))
 
-    def announce(self, seconds: float, warnings: list[str] | None) -> None:
+    def announce(self, seconds: float, warnings: list[str]) -> None:
         """A sign of life from one of several trainers, which hold the lease only while they commit."""
         with self._explained():
             self._redis.set(self._prefix + "sharing", "", px=int(seconds * 1000))
-            if warnings is not None:
-                self._redis.hset(self._head, "warnings", _encode(warnings))
+            self._redis.hdel(self._head, "warnings")
+            if warnings:  # they expire, since another trainer's silence does not end them
+                self._redis.set(self._prefix + "warnings", _encode(warnings), px=int(seconds * 1000))
 
     def deltas_since(self, chain: Chain, head: Head) -> list[Checkpoint] | None:
         """What turns the model of `chain` into the head's, or None if the head's has to be loaded whole."""
@@ -286,9 +290,15 @@ class RedisStore:
         """Take the lease and raise the epoch, which fences every earlier writer. Returns 0 if another holds it."""
         return self._run(_ACQUIRE, [self._head, self._lease], [owner, int(seconds * 1000), "force" if force else ""])
 
-    def renew(self, owner: str, seconds: float, epoch: int, token: str | None, warnings: list[str]) -> None:
+    def renew(self, owner: str, seconds: float, epoch: int, token: str | None, warnings: list[str] | None) -> None:
         """`token` is that of the last commit, or None while one is on its way."""
-        arguments = [owner, int(seconds * 1000), epoch, "*" if token is None else token, _encode(warnings)]
+        arguments = [
+            owner,
+            int(seconds * 1000),
+            epoch,
+            "*" if token is None else token,
+            "" if warnings is None else _encode(warnings),
+        ]
         if not self._run(_RENEW, [self._head, self._lease], arguments):
             raise Fenced("the stored model is no longer this trainer's")
 

@@ -1,14 +1,17 @@
 """The one writer of a pipeline's checkpoints: it holds the lease, and chooses between a delta and a base."""
 
+import threading
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.format import Checkpoint, Clocks, Position
 from stream_learner.checkpoints.history import Chain, Link, Note, Retired, thinned
 from stream_learner.checkpoints.redis_store import Head, Loaded, RedisStore
+from stream_learner.errors import StreamLearnerError
 from stream_learner.pipeline import Pipeline
 
 _MOST_DELTAS = 100
@@ -21,6 +24,7 @@ class Draft(NamedTuple):
     note: Note
     pipeline: Pipeline
     clocks: Clocks
+    lag: int | None
 
 
 class Writer:
@@ -33,6 +37,8 @@ class Writer:
         self._history: list[Chain] = []
         self._continues: tuple[Pipeline, Clocks] | None = None
         self._damaged_base: Link | None = None
+        self._released = threading.Event()
+        self._keeper: threading.Thread | None = None
         self.head: Head | None = None
 
     def acquire(self, force: bool = False) -> bool:
@@ -59,8 +65,23 @@ class Writer:
         token = None if is_sending else self.head.token if self.head else ""
         self._store.renew(self._owner, self._lease_seconds, self._epoch, token, list(warnings))
 
+    def keep_lease(self) -> None:
+        """Renew it from a thread until `release`, for a holder that is busy meanwhile."""
+
+        def renew(epoch: int) -> None:
+            while not self._released.wait(self._lease_seconds / 4):
+                with suppress(StreamLearnerError):  # the commit will say so
+                    self._store.renew(self._owner, self._lease_seconds, epoch, None, None)
+
+        self._released.clear()
+        self._keeper = threading.Thread(target=renew, args=(self._epoch,), name="lease", daemon=True)
+        self._keeper.start()
+
     def release(self) -> None:
         self._epoch = 0
+        self._released.set()
+        if self._keeper:
+            self._keeper.join()
         self._store.release(self._owner)
 
     def witness(self, version: int) -> None:
@@ -80,6 +101,7 @@ class Writer:
         position: Position,
         metrics: dict[str, dict[str, float]] | None = None,
         last_drift_at: float | None = None,
+        lag: int = 0,
         command: str = "",
     ) -> Draft:
         """The arguments after `position` are for the version's note. `command` says what replaced the model."""
@@ -89,11 +111,12 @@ class Writer:
         since = self._continues[1] if self._continues and self._continues[0] is pipeline else None
         origin = f"{command}, as version {version}" if command else parent.origin if parent else ""
         note = Note(pipeline.events_learned, origin, last_drift_at, metrics or {})
-        return Draft(format.capture(pipeline, version, position, since), note, pipeline, format.clocks(pipeline))
+        checkpoint = format.capture(pipeline, version, position, since)
+        return Draft(checkpoint, note, pipeline, format.clocks(pipeline), None if command else lag)
 
     def send(self, draft: Draft) -> Head:
         """The slow part of a commit. It does not read the pipeline's state, so it can run beside learning."""
-        head = self._send(draft.checkpoint, draft.note)
+        head = self._send(draft.checkpoint, draft)
         self._continues = draft.pipeline, draft.clocks
         base, *deltas = head.chain
         if len(deltas) < _MOST_DELTAS and sum(link.size for link in deltas) <= max(base.size, _SMALL_CHAIN_BYTES):
@@ -104,14 +127,14 @@ class Writer:
             self._continues, self._damaged_base = None, base
             return head
         loaded.pipeline.retune(draft.pipeline.config)
-        return self._send(format.capture(loaded.pipeline, head.version, head.position), draft.note)
+        return self._send(format.capture(loaded.pipeline, head.version, head.position), draft)
 
-    def _send(self, checkpoint: Checkpoint, note: Note) -> Head:
-        parent, header, blob = self.head, checkpoint.header, checkpoint.encode()
+    def _send(self, checkpoint: Checkpoint, draft: Draft) -> Head:
+        parent, note, header, blob = self.head, draft.note, checkpoint.header, checkpoint.encode()
         link = Link(uuid.uuid4().hex, len(blob), header.version, time.time())
         chain = [*self._good_chain, link] if header.is_delta else [link]
         retired = self._retire(parent.chain, link.committed_at) if parent and not header.is_delta else None
-        head = Head(chain, header.position, note.events_learned, note.origin)
+        head = Head(chain, header.position, note.events_learned, note.origin, draft.lag)
         self._store.commit(self._epoch, parent, head, blob, note, retired)
         self.head, self._good_chain = head, chain
         self._history = retired.history if retired else self._history

@@ -253,15 +253,19 @@ class Adaptive(LinearModel):
         return weights
 
     def _merge_solver(self, merge: Merge, rows: Rows) -> None:
-        """The trainer's snapshots are the later ones, since its events count as coming last."""
-        state, ticks = self._state, merge.arrays("ticks")[1]
+        """Of two snapshots, the one that had seen more events stays."""
+        state = self._state
+        ticks, averaging, bases, far_scaling = (
+            merge.arrays(name)[1] for name in ("ticks", "averaging", "base_margins", "far_scaling")
+        )
         merge.add("masses", "negatives", "other_values")
         merge.average("blends")
-        merge.take("far_scaling")
-        for horizon in np.flatnonzero(ticks != merge.arrays("ticks")[2]):
-            state.ticks[horizon] = ticks[horizon] + rows.other_events
-            state.averaging[horizon] = merge.arrays("averaging")[1][horizon]
-            state.base_margins[horizon] = merge.arrays("base_margins")[1][horizon]
+        if ticks[FAR] > state.ticks[FAR]:
+            state.far_scaling[:] = far_scaling
+        later = ticks > state.ticks
+        state.averaging[later], state.base_margins[later] = averaging[later], bases[later]
+        state.ticks[later] = ticks[later] + rows.other_events
+        state.ticks[NEXT], state.base_margins[NEXT] = state.table.clock[0], np.log(state.masses + 1)
 
     def _inherit_numbers(self, old: Any, numbers: Pairs) -> set[str]:
         self._state.far_scaling[np.r_[numbers[0], -1]] = old._state.far_scaling[np.r_[numbers[1], -1]]

@@ -115,6 +115,9 @@ class InputDrift:
         }
         return {field: index for field, index in found.items() if index is not None}
 
+    def forget_scores(self) -> None:
+        self._score_shift, self._scores = Shift(), []
+
     def of_scores(self, output: Output) -> float | None:
         self._scores += (output.choices if output.task == "multiclass" else output.scores).tolist()
         if len(self._scores) < BLOCK:

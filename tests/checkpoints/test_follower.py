@@ -62,6 +62,14 @@ def test_threads_get_the_whole_version_that_their_answer_names(follower, trainin
     assert len(answers) > 5 and answers <= expected.items()
 
 
+def test_a_model_that_is_behind_or_was_pushed_answers_for_the_far_horizon(follower, training):
+    writer, model = training.writer, training.model
+    for options, horizon in (({"lag": 10**6}, "far"), ({"lag": 10}, None), ({"command": "push"}, "far")):
+        version = writer.send(writer.draft(model, writer.head.position, **options)).version
+        wait_for(lambda version=version: follower.version == version)
+        assert follower.predict_one(EVENT).get("horizon") == horizon
+
+
 def test_it_obeys_pins_and_promotions(follower, training, store):
     first = training.model.predict_one(EVENT, "far")
     training.commit()

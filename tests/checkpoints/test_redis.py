@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from consumers.local.servers import HOST, redis_server
@@ -55,6 +57,15 @@ def test_a_takeover_fences_the_old_writer(store, rig):
             attempt()
     assert store.head().version == 1
     assert rig.redis.keys(rig.key("staged:*")) == []
+
+
+def test_a_kept_lease_outlasts_its_term_until_it_is_released(store):
+    holder = Training(store, seconds=0.4)
+    holder.writer.keep_lease()
+    time.sleep(1)
+    assert not Training(store).is_active
+    holder.writer.release()
+    assert Training(store).is_active
 
 
 def test_a_repeated_commit_is_harmless_and_a_stale_parent_is_refused(store):

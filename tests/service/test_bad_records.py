@@ -46,8 +46,11 @@ def test_dead_letters_are_replayed_once_after_a_fix(each_rig, cli, tmp_path):
     for event in events[::10]:
         event["c"] = "high"
     rig.create_topic()
-    rig.produce([*streams.records(events), b'{"id": "broken", "y": "yes"'])
+    rig.produce(streams.records(events[1:10]))
     service = rig.start("run")
+    rig.await_learned(9)
+    first_version = rig.head().version
+    rig.produce([*streams.records(events[:1] + events[10:]), b'{"id": "broken", "y": "yes"'])
     rig.await_predictions(270)
     rig.await_learned(270)
     assert "Replayed 0 dead letters. 31 stay" in cli("replay", rig.path).err
@@ -68,6 +71,10 @@ def test_dead_letters_are_replayed_once_after_a_fix(each_rig, cli, tmp_path):
     )
     assert rig.await_learned(301).describe()["models"]["bayes"]["events_learned"] == 301
     assert len(list(rig.read(rig.deployment.events))) == 301
+
+    cli("rollback", rig.path, first_version, "--relearn")  # to before the migration
+    wait_for(lambda: not json.loads(cli("status", rig.path, "--json").out)["lag"])
+    assert rig.head().events_learned == 300
 
 
 def test_a_replay_is_not_learned_beside_its_original(each_rig, cli):
