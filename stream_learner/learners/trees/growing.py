@@ -23,9 +23,11 @@ def can_split(leaf: Array, plan: Plan, plot: Plot) -> bool:
 
 
 @inline
-def _start_child(leaf: Array, models: Array, sums: Array, plan: Plan, side: Array, is_taken: bool) -> None:
+def _start_child(
+    leaf: Array, tally: Array, models: Array, sums: Array, plan: Plan, side: Array, is_taken: bool
+) -> None:
     """Turn a copy of the parent into a child. It starts from its side of the histogram, plus one average event."""
-    whole, one = leaf[at.WEIGHT], leaf[at.WEIGHT] / leaf[at.EVENTS]
+    whole, one = tally[at.WEIGHT], tally[at.WEIGHT] / tally[at.EVENTS]
     weight = side[len(sums)] if is_taken else whole - side[len(sums)]
     for output in range(len(sums)):
         total = side[output] if is_taken else sums[output, at.TOTAL] - side[output]
@@ -35,9 +37,9 @@ def _start_child(leaf: Array, models: Array, sums: Array, plan: Plan, side: Arra
             models[output, at.BIAS] += min(max(step, -_LONGEST_NEWTON_STEP), _LONGEST_NEWTON_STEP)
         else:
             models[output, at.MEAN] = (total + one * models[output, at.MEAN]) / (weight + one)
-        sums[output, at.ERRORS] *= _KEPT_ERRORS * weight / whole
+        models[output, at.ERRORS] *= _KEPT_ERRORS * weight / whole
     leaf[at.DEPTH] += 1
-    leaf[at.AGE], leaf[at.MASS], leaf[at.PATIENCE] = 0.0, weight + one, 0.0
+    leaf[at.AGE], leaf[at.MASS], tally[at.PATIENCE] = 0.0, weight + one, 0.0
 
 
 @inline
@@ -58,6 +60,7 @@ def _split(
     outputs = plot.outputs
     _attach(grove.nodes, plot, index, search.node, tick)
     at.copy(growth.leaves, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
+    at.copy(growth.tallies, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
     for output in range(outputs):
         old, new = plot.first_row + index * outputs + output, plot.first_row + plot.leaves * outputs + output
         at.copy(grove.models, old, new, tick)
@@ -66,9 +69,9 @@ def _split(
     for is_taken in range(2):
         child = plot.leaves if is_taken else index
         row, leaf = plot.first_row + child * outputs, growth.leaves.rows[plot.first_leaf + child]
-        sums = growth.sums.rows[row : row + outputs]
-        _start_child(leaf, grove.models.rows[row : row + outputs], sums, plan, search.best_side, is_taken > 0)
-        restart(leaf, sums, plan, below(search.node[at.FIELD], plan.fields), seed + is_taken)
+        tally, sums = growth.tallies.rows[plot.first_leaf + child], growth.sums.rows[row : row + outputs]
+        _start_child(leaf, tally, grove.models.rows[row : row + outputs], sums, plan, search.best_side, is_taken > 0)
+        restart(tally, sums, plan, below(search.node[at.FIELD], plan.fields), seed + is_taken)
 
 
 @kernel
@@ -76,13 +79,13 @@ def review(
     grove: Grove, growth: Growth, plan: Plan, plot: Plot, index: int, numbers: int, search: Search, tick: int
 ) -> None:
     """Split a leaf, or look again later. One that finds nothing for long starts over, with twice the patience."""
-    row, leaf = plot.first_row + index * plot.outputs, growth.leaves.rows[plot.first_leaf + index]
+    row, tally = plot.first_row + index * plot.outputs, growth.tallies.rows[plot.first_leaf + index]
     sums, seed = growth.sums.rows[row : row + plot.outputs], (plan.seed << 32) ^ (tick << 12) ^ (plot.number << 1)
-    if finds_split(leaf, sums, plan, numbers, search):
+    if finds_split(tally, sums, plan, growth.leaves.rows[plot.first_leaf + index, at.DEPTH], numbers, search):
         _split(grove, growth, plan, plot, index, search, tick, seed)
-    elif not 0 < leaf[at.EVENTS] < max(leaf[at.PATIENCE], _FIRST_PATIENCE * plan.grace):
-        leaf[at.PATIENCE] = min(2 * leaf[at.EVENTS], _LONGEST_PATIENCE)
-        restart(leaf, sums, plan, plan.fields, seed)
+    elif not 0 < tally[at.EVENTS] < max(tally[at.PATIENCE], _FIRST_PATIENCE * plan.grace):
+        tally[at.PATIENCE] = min(2 * tally[at.EVENTS], _LONGEST_PATIENCE)
+        restart(tally, sums, plan, plan.fields, seed)
     else:
-        leaf[at.REVIEW_AT] = leaf[at.EVENTS] + max(plan.grace, math.floor(leaf[at.EVENTS] / 4))
-        thin(leaf, sums, plan, numbers)
+        tally[at.REVIEW_AT] = tally[at.EVENTS] + max(plan.grace, math.floor(tally[at.EVENTS] / 4))
+        thin(tally, sums, plan, numbers)

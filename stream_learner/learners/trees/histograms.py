@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_learner.features.hashing import uniform
 from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.trees import keys
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Inputs
 from stream_learner.learners.trees.storage import BINS, Plan, below
@@ -28,7 +29,7 @@ class Note(NamedTuple):
 
 @inline
 def block_at(watch: int) -> int:
-    """In `leaves`."""
+    """In `tallies`."""
     return at.BLOCKS + watch * at.BLOCK_WIDTH
 
 
@@ -39,28 +40,26 @@ def column_of(watch: int, place: int) -> np.uint64:
 
 
 @kernel
-def restart(leaf: Array, sums: Array, plan: Plan, kept: int, seed: int) -> None:
+def restart(tally: Array, sums: Array, plan: Plan, kept: int, seed: int) -> None:
     """Forget all. Watch the field `kept`, if there is such a field, and others by selection sampling."""
-    for column in range(at.EVENTS, at.BLOCKS + plan.watched * at.BLOCK_WIDTH):
-        leaf[column] = 0.0
+    for column in range(at.EVENTS, len(tally)):
+        tally[column] = 0.0
     for output in range(len(sums)):
-        for column in range(at.TOTAL, sums.shape[1]):
+        for column in range(sums.shape[1]):
             sums[output, column] = 0.0
-    leaf[at.REVIEW_AT], watch = plan.grace, 0
+    tally[at.REVIEW_AT], watch = plan.grace, 0
     for field in range(plan.fields):
         owed = int(field < kept < plan.fields)
         if field == kept or uniform(seed, field) * (plan.fields - field - owed) < plan.watched - watch - owed:
-            leaf[block_at(watch) + at.WATCHED] = field
+            tally[block_at(watch) + at.WATCHED] = field
             watch += 1
 
 
 @inline
-def _nearest(block: Array, value: float) -> tuple[int, float]:
+def _bin(block: Array, value: float) -> tuple[int, float]:
     """The bin for a value, which becomes a key if there is room, and how far that bin's key is."""
-    used, place, least = below(block[at.USED], BINS + 1), 0, np.inf
-    for key in range(used):
-        distance = abs(block[np.uint64(at.KEYS + key)] - value)
-        place, least = key if distance < least else place, min(distance, least)
+    used = below(block[at.USED], BINS + 1)
+    place, least = keys.nearest(block, used, value)
     if used < BINS and least > 0:
         block[at.KEYS + used], block[at.USED] = value, used + 1
         return used, 0.0
@@ -75,20 +74,20 @@ def _count(block: Array, sums: Array, watch: int, place: int, note: Note) -> Non
 
 
 @inline
-def observe(leaf: Array, sums: Array, plan: Plan, inputs: Inputs, event: int, note: Note) -> None:
+def observe(tally: Array, sums: Array, plan: Plan, inputs: Inputs, event: int, note: Note) -> None:
     numbers, (targets, first, end, weight) = inputs.raw.shape[1], note
-    leaf[at.EVENTS] += 1
-    leaf[at.WEIGHT] += weight
-    leaf[at.WEIGHT_SQUARES] += weight * weight
+    tally[at.EVENTS] += 1
+    tally[at.WEIGHT] += weight
+    tally[at.WEIGHT_SQUARES] += weight * weight
     for output in range(first, end):
         sums[output, at.TOTAL] += weight * targets[output]
         sums[output, at.SQUARES] += weight * targets[output] ** 2
     for watch in range(plan.watched):
-        block = leaf[block_at(watch) :]
+        block = tally[block_at(watch) :]
         field = below(block[at.WATCHED], plan.fields)
         if field < numbers:
             value = inputs.raw[event, np.uint64(field)]
-            place = BINS if np.isnan(value) else _nearest(block, value)[0]
+            place = BINS if np.isnan(value) else _bin(block, value)[0]
             _count(block, sums, watch, place, note)
             continue
         start, stop = inputs.starts[event, field - numbers], inputs.ends[event, field - numbers]
@@ -97,7 +96,7 @@ def observe(leaf: Array, sums: Array, plan: Plan, inputs: Inputs, event: int, no
             block[at.IS_SET] = 1.0
         for token in range(np.uint64(start), np.uint64(stop)):
             if inputs.values[token] > 0:
-                place, distance = _nearest(block, float(inputs.slots[token]))
+                place, distance = _bin(block, float(inputs.slots[token]))
                 if distance == 0 and not counted >> place & 1:
                     counted |= 1 << place
                     _count(block, sums, watch, place, note)
@@ -113,13 +112,13 @@ def _move(block: Array, sums: Array, watch: int, source: int, place: int, is_kep
 
 
 @kernel
-def thin(leaf: Array, sums: Array, plan: Plan, numbers: int) -> None:
+def thin(tally: Array, sums: Array, plan: Plan, numbers: int) -> None:
     """In each full histogram, give up the light keys. A number's nearest key inherits."""
     for watch in range(plan.watched):
-        block = leaf[block_at(watch) :]
+        block = tally[block_at(watch) :]
         used = below(block[at.USED], BINS + 1)
         for key in range(BINS - 1 if used == BINS else -1, -1, -1):
-            if used > BINS // 2 and block[at.MASSES + key] < _LIGHT * leaf[at.WEIGHT] / BINS:
+            if used > BINS // 2 and block[at.MASSES + key] < _LIGHT * tally[at.WEIGHT] / BINS:
                 used -= 1
                 heir, least = key, np.inf
                 for other in range(used + 1):

@@ -11,25 +11,33 @@ from stream_learner.state import Table
 
 _COUNT, _SQUARE, MEANS = range(3)  # a field's row: running means of the change's square, and of the change by output
 _MEMORY = 1000.0  # events, for each field
-_GOLDEN = (5**0.5 - 1) / 2
+_PROBE_ALL_UNTIL, _PROBED_SHARE = 1000, 0.25
+_GOLDEN, _ROOT_2 = (
+    (5**0.5 - 1) / 2,
+    2**0.5,
+)  # their multiples keep step with no period of the stream, nor with each other
+
+
+def is_probed(aims: Aims) -> Array:
+    return np.asarray(
+        np.isfinite(aims.targets) & ((aims.ticks <= _PROBE_ALL_UNTIL) | (aims.ticks * _ROOT_2 % 1 < _PROBED_SHARE))
+    )
 
 
 def fields_to_hide(ticks: Array, fields: int) -> Array:
-    """One for each event. Unlike taking turns, this keeps step with no period of the stream."""
     return np.asarray(ticks * _GOLDEN % 1 * fields, np.int64)
 
 
 @kernel
 def note(table: Table, fields: Array, aims: Aims, changes: Array) -> None:
     for event in range(len(fields)):
-        if np.isfinite(aims.targets[event]):
-            row, table.stamps[fields[event]] = table.rows[fields[event]], aims.ticks[event]
-            row[_COUNT] = min(row[_COUNT] + 1, _MEMORY)
-            square = 0.0
-            for output in range(aims.outputs[event]):
-                square += changes[event, output] ** 2
-                row[MEANS + output] += (changes[event, output] - row[MEANS + output]) / row[_COUNT]
-            row[_SQUARE] += (square - row[_SQUARE]) / row[_COUNT]
+        row, table.stamps[fields[event]] = table.rows[fields[event]], aims.ticks[event]
+        row[_COUNT] = min(row[_COUNT] + 1, _MEMORY)
+        square = 0.0
+        for output in range(aims.outputs[event]):
+            square += changes[event, output] ** 2
+            row[MEANS + output] += (changes[event, output] - row[MEANS + output]) / row[_COUNT]
+        row[_SQUARE] += (square - row[_SQUARE]) / row[_COUNT]
 
 
 def shares(table: Table, names: list[str]) -> dict[str, float]:

@@ -59,7 +59,7 @@ class Inputs(NamedTuple):
         starts, ends = hashed.starts[:-1].reshape(shape), hashed.starts[1:].reshape(shape)
         return cls(raw, z_scores(raw, numbers.means, numbers.deviations), starts, ends, hashed.slots, hashed.values)
 
-    def take(self, rows: slice) -> "Inputs":
+    def take(self, rows: Array | slice) -> "Inputs":
         return Inputs(self.raw[rows], self.z[rows], self.starts[rows], self.ends[rows], self.slots, self.values)
 
     def without(self, fields: Array, means: Array) -> "Inputs":
@@ -90,5 +90,5 @@ class Aims(NamedTuple):
         weights = np.maximum(lesson.weights, _LEAST_WEIGHT)
         return cls(targets, weights, lesson.outputs, outputs, clock + np.cumsum(is_learned))
 
-    def take(self, rows: slice) -> "Aims":
+    def take(self, rows: Array | slice) -> "Aims":
         return Aims(*(array[rows] for array in self))

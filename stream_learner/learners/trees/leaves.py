@@ -41,7 +41,7 @@ def average(leaf: Array, models: Array, targets: Array, weight: float) -> None:
 @inline
 def _aim_step(leaf: Array, z: Array, direction: Array) -> float:
     """Write the direction of the slopes' step, and return the bias's."""
-    count, means = np.uint64(len(direction)), np.uint64(len(leaf) - 2 * len(direction))
+    count, means = np.uint64(len(direction)), np.uint64(at.SCALES)
     share, length, centre = 1 / min(leaf[at.AGE] + _INHERITED_EVENTS, _SCALE_MEMORY), 1.0, 0.0
     for field in range(count):
         mean, variance = leaf[means + field], leaf[means + count + field]
@@ -62,7 +62,6 @@ def _aim_step(leaf: Array, z: Array, direction: Array) -> float:
 def descend(
     leaf: Array,
     models: Array,
-    sums: Array,
     plan: Plan,
     z: Array,
     shared: Array,
@@ -77,7 +76,7 @@ def descend(
         if not is_aimed:
             along_bias, is_aimed = _aim_step(leaf, z, direction), True
         model, error = models[output], weight * errors[output]
-        squares = sums[output, at.ERRORS] = _DECAY * sums[output, at.ERRORS] + error * error
+        squares = model[at.ERRORS] = _DECAY * model[at.ERRORS] + error * error
         step = np.float32(plan.step * error / math.sqrt(squares + 1))
         model[at.BIAS] += step * along_bias
         model[at.GAIN] += step * _GAIN_STEP * shared[output] / (1 + abs(shared[output]))

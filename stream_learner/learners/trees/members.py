@@ -4,7 +4,6 @@ In a forest every tree corrects the shared margin, and splits on the targets. In
 those before it, and splits on what is left.
 """
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,9 +16,11 @@ from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Aims, Inputs
 from stream_learner.learners.trees.splits import Search
 from stream_learner.learners.trees.storage import Grove, Growth, Plan, Plot
+from stream_learner.state import Table
 
 SHARED, CORRECTION, MEANS = range(3)  # the planes of `opinions`, each [events, outputs]
 OPINIONS = 3
+_QUANTILES = 256
 
 
 class Room(NamedTuple):
@@ -29,22 +30,20 @@ class Room(NamedTuple):
     targets: Array
     direction: Array  # [the numbers that leaves weigh]
     search: Search
+    draws: Array  # from `resampling_weights`
 
     @classmethod
-    def of(cls, outputs: int, slopes: int) -> Self:
+    def of(cls, outputs: int, slopes: int, draws: Array) -> Self:
         corrections, means, errors, targets = np.zeros((4, outputs))
-        return cls(corrections, means, errors, targets, np.empty(slopes, np.float32), Search.room(outputs))
+        return cls(corrections, means, errors, targets, np.empty(slopes, np.float32), Search.room(outputs), draws)
 
 
-@inline
-def _poisson(mean: float, chance_of_none: float, chance: float) -> int:
-    """By inversion."""
-    count, term = 0, chance_of_none
-    while chance > term > 0:
-        chance -= term
-        count += 1
-        term *= mean / count
-    return count
+def resampling_weights(mean: float) -> Array:
+    """Poisson counts at evenly spaced quantiles, over their mean, to draw from. With a mean of 0, there is only 1."""
+    if not mean:
+        return np.ones(1)
+    chances = np.exp(-mean) * np.cumprod(np.r_[1, mean / np.arange(1, 10 * mean + 20)])
+    return np.asarray(np.searchsorted(np.cumsum(chances), (np.arange(_QUANTILES) + 0.5) / _QUANTILES) / mean)
 
 
 @inline
@@ -84,28 +83,36 @@ class _Turn(NamedTuple):
 
 
 @inline
+def _stamp(by_leaf: Table, place: np.uint64, by_output: Table, row: int, outputs: int, tick: int) -> None:
+    by_leaf.stamps[place] = tick
+    for changed in range(np.uint64(row), np.uint64(row + outputs)):
+        by_output.stamps[changed] = tick
+
+
+@inline
 def _learn(
     grove: Grove, growth: Growth, plan: Plan, plot: Plot, index: int, inputs: Inputs, turn: _Turn, room: Room
 ) -> None:
-    row, end = plot.first_row + index * plot.outputs, plot.first_row + (index + 1) * plot.outputs
-    leaf, z = growth.leaves.rows[np.uint64(plot.first_leaf + index)], inputs.z[turn.event]
-    models, sums = grove.models.rows[row:end], growth.sums.rows[row:end]
-    growth.leaves.stamps[np.uint64(plot.first_leaf + index)] = turn.tick
-    for changed in range(np.uint64(row), np.uint64(end)):
-        grove.models.stamps[changed] = growth.sums.stamps[changed] = turn.tick
+    place, row = np.uint64(plot.first_leaf + index), plot.first_row + index * plot.outputs
+    leaf, models, z = growth.leaves.rows[place], grove.models.rows[row : row + plot.outputs], inputs.z[turn.event]
+    _stamp(growth.leaves, place, grove.models, row, plot.outputs, turn.tick)
     leaf[at.AGE] += 1
     if not plan.is_boosted:
         leaves.average(leaf, models, room.targets, turn.weight)
     if plan.is_linear or plan.is_boosted:
-        leaves.descend(leaf, models, sums, plan, z, turn.shared, room.errors, turn.weight, room.direction)
-    if growing.can_split(leaf, plan, plot):
-        if leaf[at.REVIEW_AT] > 0:  # a new root has yet to choose its fields
-            is_one_hot = plan.link == MULTICLASS and not plan.is_boosted
-            first, last = (int(turn.target), int(turn.target) + 1) if is_one_hot else (0, plot.outputs)
-            note = histograms.Note(room.targets, first, last, turn.weight)
-            histograms.observe(leaf, sums, plan, inputs, turn.event, note)
-        if leaf[at.EVENTS] >= leaf[at.REVIEW_AT]:
-            growing.review(grove, growth, plan, plot, index, len(z), room.search, turn.tick)
+        leaves.descend(leaf, models, plan, z, turn.shared, room.errors, turn.weight, room.direction)
+    if not growing.can_split(leaf, plan, plot):
+        return
+    tally, sums = growth.tallies.rows[place], growth.sums.rows[row : row + plot.outputs]
+    _stamp(growth.tallies, place, growth.sums, row, plot.outputs, turn.tick)
+    if tally[at.REVIEW_AT] > 0:  # a new root has yet to choose its fields
+        is_one_hot = plan.link == MULTICLASS and not plan.is_boosted
+        first, end = (int(turn.target), int(turn.target) + 1) if is_one_hot else (0, plot.outputs)
+        histograms.observe(
+            tally, sums, plan, inputs, turn.event, histograms.Note(room.targets, first, end, turn.weight)
+        )
+    if tally[at.EVENTS] >= tally[at.REVIEW_AT]:
+        growing.review(grove, growth, plan, plot, index, len(z), room.search, turn.tick)
 
 
 @kernel
@@ -113,14 +120,11 @@ def run(
     grove: Grove, growth: Growth, plan: Plan, inputs: Inputs, aims: Aims, learns: bool, opinions: Array, room: Room
 ) -> None:
     """Add each serving tree's share to `opinions`, and then learn the event if `learns`."""
-    chance_of_none = math.exp(-plan.resampling)
     for member in range(len(grove.serving)):
         for event in range(len(aims.targets)):
             target, weight, tick = aims.targets[event], aims.weights[event], aims.ticks[event]
             outputs, shared, is_learned = aims.outputs[event], opinions[SHARED, event], learns and np.isfinite(target)
-            if is_learned and plan.resampling:
-                chance = uniform((plan.seed << 10) + member, tick)
-                weight *= _poisson(plan.resampling, chance_of_none, chance) / plan.resampling
+            weight *= room.draws[np.uint64(uniform((plan.seed << 10) + member, tick) * len(room.draws))]
             loss = rival_loss = 0.0
             for is_successor in range(int(is_learned and regrowth.has_successor(growth.contests[member])), -1, -1):
                 plot = at.plot_of(grove, plan, 2 * member + ((grove.serving[member] ^ is_successor) & 1))

@@ -45,7 +45,7 @@ class _Version(NamedTuple):
 def _is_audited(clock: int) -> bool:
     """Whether the event after this many is. Audits cover all of a young stream, and stretches of an older one."""
     stretch = clock // NEAR_EVENTS
-    return stretch < 8 or stretch % (4 if stretch < 64 else 8) == 0
+    return stretch < 3 or stretch % (4 if stretch < 64 else 8) == 0
 
 
 class TreeModel(Learner):
@@ -58,9 +58,11 @@ class TreeModel(Learner):
         plots, outputs = 2 * recipe.members, layout.classes if plan.link == MULTICLASS else 1
         self._versions = {horizon: self._empty_version(plots, outputs, widths) for horizon in _KEEP}
         self._calibrations = {horizon: Calibration.of(plan, layout.classes) for horizon in _KEEP}
+        self._draws = members.resampling_weights(recipe.resampling)
         self._importance = self._table(plan.fields, importance.MEANS + outputs, np.float64)
         self._growth = Growth(
             self._table(plots * plan.plot_leaves, widths.leaves, np.float64),
+            self._table(plots * plan.plot_leaves, widths.tallies, np.float64),
             self._table(plots * plan.plot_rows, widths.sums, np.float64),
             np.zeros((recipe.members, adwin.SIZE)),
             np.zeros((recipe.members, regrowth.CONTEST_WIDTH)),
@@ -130,11 +132,16 @@ class TreeModel(Learner):
                 aims = aims._replace(targets=standard_targets(values, means[:, -1], deviations[:, -1]))
             opinions = self._opinions(version, inputs, aims, learns=False)
             self._calibrated(horizon, opinions, aims)
+        chosen = np.flatnonzero(importance.is_probed(aims))
+        if len(chosen):
+            self._probe(version, inputs.take(chosen), aims.take(chosen), opinions[:, chosen])
+
+    def _probe(self, version: _Version, inputs: Inputs, aims: Aims, opinions: Array) -> None:
         hidden = importance.fields_to_hide(aims.ticks, self._plan.fields)
-        changes = opinions - self._opinions(version, inputs.without(hidden, means[0, :-1]), aims, learns=False)
+        changes = opinions - self._opinions(version, inputs.without(hidden, version.scale[0, :-1]), aims, learns=False)
         has_margins = self._plan.is_linear or self._plan.is_boosted
         changes = changes[members.SHARED] + changes[members.CORRECTION] if has_margins else changes[members.MEANS]
-        importance.note(self._importance, hidden, aims, changes)
+        importance.note(self._importance, hidden, aims, np.ascontiguousarray(changes))
 
     def _snapshot(self, version: _Version, events: Encoded, lesson: Lesson, event: int) -> None:
         for old, new in zip(version.parts.values(), self._versions["next"].parts.values(), strict=True):
@@ -152,7 +159,7 @@ class TreeModel(Learner):
 
     def _opinions(self, version: _Version, inputs: Inputs, aims: Aims, learns: bool) -> Array:
         opinions = np.zeros((members.OPINIONS, len(aims.ticks), self._outputs))
-        room = members.Room.of(self._outputs, version.grove.models.rows.shape[1] - at.SLOPES)
+        room = members.Room.of(self._outputs, version.grove.models.rows.shape[1] - at.SLOPES, self._draws)
         if self._plan.is_linear:
             shared.run(version.shared, self._link, inputs, aims, learns, opinions[members.SHARED], room.errors)
         members.run(version.grove, self._growth, self._plan, inputs, aims, learns, opinions, room)

@@ -15,6 +15,7 @@ from stream_learner.learners.trees.storage import Plan
 
 Events: TypeAlias = Annotated[int, Field(ge=1, le=1_000_000)]
 Chance: TypeAlias = Annotated[float, Field(gt=0, le=1)]
+Mebibytes: TypeAlias = Annotated[float, Field(gt=0, le=8192)]
 Criterion: TypeAlias = Literal["gini", "entropy", "variance"] | None
 
 VERSIONS = 3  # of what answers: the current one, and two snapshots
@@ -31,7 +32,7 @@ class GrowthSettings(LearnerSettings):
     delta: Chance = 0.05
     max_fields: int | None = Field(default=None, ge=1, le=4096)
     regrow: bool = True
-    memory_mb: float = Field(default=32, gt=0, le=8192)
+    memory_mb: Mebibytes = 32
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
@@ -42,6 +43,7 @@ class EnsembleSettings(GrowthSettings):
     resampling: float = Field(default=6.0, ge=0, le=100)
     grace: Events = 20
     delta: Chance = 0.5
+    memory_mb: Mebibytes = 64
 
 
 class Recipe(NamedTuple):
@@ -57,17 +59,18 @@ class Widths(NamedTuple):
     """Of the tables' rows."""
 
     leaves: int
+    tallies: int
     models: int
     sums: int
 
     @classmethod
     def of(cls, watched: int, slopes: int) -> Self:
-        leaves = at.BLOCKS + watched * at.BLOCK_WIDTH + 2 * slopes
-        return cls(leaves, at.SLOPES + slopes, at.BY_BIN + watched * (at.BINS + 1))
+        tallies, sums = at.BLOCKS + watched * at.BLOCK_WIDTH, at.BY_BIN + watched * (at.BINS + 1)
+        return cls(at.SCALES + 2 * slopes, tallies, at.SLOPES + slopes, sums)
 
     def bytes(self, leaves: int, rows: int) -> int:
         """With the stamps."""
-        of_leaf = 8 * (self.leaves + 1) + VERSIONS * 8 * (at.NODE_WIDTH + 1)
+        of_leaf = 8 * (self.leaves + self.tallies + 2) + VERSIONS * 8 * (at.NODE_WIDTH + 1)
         return leaves * of_leaf + rows * (8 * (self.sums + 1) + VERSIONS * (4 * self.models + 8))
 
 
@@ -103,7 +106,6 @@ def make_plan(settings: GrowthSettings, layout: Layout, recipe: Recipe) -> tuple
         min_gain=float(settings.min_gain),
         doubt=math.log(watched) - math.log(settings.delta),
         share=float(recipe.rate or 1 / recipe.members),
-        resampling=float(recipe.resampling),
         seed=settings.seed,
     )
     return plan, widths

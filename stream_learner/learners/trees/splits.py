@@ -17,6 +17,7 @@ import numpy as np
 
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.links import BINARY
+from stream_learner.learners.trees import keys
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.histograms import block_at, column_of
 from stream_learner.learners.trees.storage import BINS, MOST_TOKENS, Plan, below
@@ -46,9 +47,9 @@ def _purity(total: float, weight: float, is_entropy: bool) -> float:
 
 
 @inline
-def _gain(leaf: Array, sums: Array, side: Array, plan: Plan) -> float:
+def _gain(tally: Array, sums: Array, side: Array, plan: Plan) -> float:
     """The fall in impurity, times the leaf's weight."""
-    whole, taken, gain = leaf[at.WEIGHT], side[len(sums)], 0.0
+    whole, taken, gain = tally[at.WEIGHT], side[len(sums)], 0.0
     if min(taken, whole - taken) < 1e-9 * whole:
         return 0.0
     if not plan.is_entropy:
@@ -65,14 +66,14 @@ def _gain(leaf: Array, sums: Array, side: Array, plan: Plan) -> float:
 
 
 @inline
-def _is_allowed(leaf: Array, taken: float, plan: Plan) -> bool:
-    return bool(min(taken, leaf[at.WEIGHT] - taken) * leaf[at.EVENTS] >= (plan.min_leaf - 1e-6) * leaf[at.WEIGHT])
+def _is_allowed(tally: Array, taken: float, plan: Plan) -> bool:
+    return bool(min(taken, tally[at.WEIGHT] - taken) * tally[at.EVENTS] >= (plan.min_leaf - 1e-6) * tally[at.WEIGHT])
 
 
 @inline
-def _impurity(leaf: Array, sums: Array, plan: Plan) -> tuple[float, float]:
+def _impurity(tally: Array, sums: Array, plan: Plan) -> tuple[float, float]:
     """Times the leaf's weight; and its degrees of freedom beyond the first."""
-    whole, impurity, squares, present = leaf[at.WEIGHT], 0.0, 1e-300, 0
+    whole, impurity, squares, present = tally[at.WEIGHT], 0.0, 1e-300, 0
     for output in range(len(sums)):
         own = (0.0 if plan.is_entropy else sums[output, at.SQUARES]) - _purity(
             sums[output, at.TOTAL], whole, plan.is_entropy
@@ -106,40 +107,37 @@ def _take_lead(search: Search, block: Array) -> None:
 
 @inline
 def _rank_keys(block: Array, used: int, order: Array) -> None:
-    """Highest first. By counting, which takes no branch."""
-    for key in range(np.uint64(used)):
+    """Highest first."""
+    for key in range(BINS):
         order[key] = 0
-    for key in range(np.uint64(used)):
-        value, higher = block[np.uint64(at.KEYS) + key], 0
-        for other in range(np.uint64(used)):
-            higher += block[np.uint64(at.KEYS) + other] > value
-        order[higher] = key
+    for key in range(used):
+        order[keys.count_above(block, used, block[at.KEYS + key])] = key
 
 
 @inline
-def _try_thresholds(leaf: Array, sums: Array, plan: Plan, watch: int, search: Search, best: float) -> float:
+def _try_thresholds(tally: Array, sums: Array, plan: Plan, watch: int, search: Search, best: float) -> float:
     """Midway between each two keys, with missing numbers on either side. Returns the best gain so far."""
-    block, side, order, node = leaf[block_at(watch) :], search.side, search.order, search.node
+    block, side, order, node = tally[block_at(watch) :], search.side, search.order, search.node
     used, saw_missing = below(block[at.USED], BINS + 1), block[at.MASSES + BINS] > 0
     _rank_keys(block, used, order)
     for takes_missing in range(1 + saw_missing):
         _empty(side)
         for place in range(-takes_missing, used - 1):
             _shift(side, block, sums, watch, BINS if place < 0 else order[place], 1.0)
-            gain = _gain(leaf, sums, side, plan)
-            if gain > best and _is_allowed(leaf, side[len(sums)], plan):
+            gain = _gain(tally, sums, side, plan)
+            if gain > best and _is_allowed(tally, side[len(sums)], plan):
                 _take_lead(search, block)
                 best, node[at.THRESHOLD], node[at.SAW_MISSING] = gain, BEYOND_ALL, saw_missing
                 if place >= 0:
                     node[at.THRESHOLD] = block[at.KEYS + order[place]] / 2 + block[at.KEYS + order[place + 1]] / 2
-                node[at.TAKES_MISSING] = takes_missing if saw_missing else 2 * side[len(sums)] > leaf[at.WEIGHT]
+                node[at.TAKES_MISSING] = takes_missing if saw_missing else 2 * side[len(sums)] > tally[at.WEIGHT]
     return best
 
 
 @inline
-def _try_tokens(leaf: Array, sums: Array, plan: Plan, watch: int, search: Search, best: float, toll: float) -> float:
+def _try_tokens(tally: Array, sums: Array, plan: Plan, watch: int, search: Search, best: float, toll: float) -> float:
     """Gather tokens for as long as each adds more than `toll`. Words can come together, so their sums do not add."""
-    block, side, order = leaf[block_at(watch) :], search.side, search.order
+    block, side, order = tally[block_at(watch) :], search.side, search.order
     used, reached = below(block[at.USED], BINS + 1), 0.0
     _empty(side)
     for key in range(used):
@@ -148,15 +146,15 @@ def _try_tokens(leaf: Array, sums: Array, plan: Plan, watch: int, search: Search
         chosen = -1
         for place in range(count, used):
             _shift(side, block, sums, watch, order[place], 1.0)
-            gain = _gain(leaf, sums, side, plan) - count * toll
-            if gain > reached and (not block[at.IS_SET] or _is_allowed(leaf, side[len(sums)], plan)):
+            gain = _gain(tally, sums, side, plan) - count * toll
+            if gain > reached and (not block[at.IS_SET] or _is_allowed(tally, side[len(sums)], plan)):
                 chosen, reached = place, gain
             _shift(side, block, sums, watch, order[place], -1.0)
         if chosen < 0:
             break
         order[count], order[chosen] = order[chosen], order[count]
         _shift(side, block, sums, watch, order[count], 1.0)
-        if reached > best and _is_allowed(leaf, side[len(sums)], plan):
+        if reached > best and _is_allowed(tally, side[len(sums)], plan):
             _take_lead(search, block)
             best, search.node[at.TOKEN_COUNT] = reached, count + 1
             for place in range(count + 1):
@@ -165,18 +163,18 @@ def _try_tokens(leaf: Array, sums: Array, plan: Plan, watch: int, search: Search
 
 
 @kernel
-def finds_split(leaf: Array, sums: Array, plan: Plan, numbers: int, search: Search) -> bool:
+def finds_split(tally: Array, sums: Array, plan: Plan, depth: float, numbers: int, search: Search) -> bool:
     """If so, it is in `search`."""
-    whole, (impurity, freedom) = leaf[at.WEIGHT], _impurity(leaf, sums, plan)
+    whole, (impurity, freedom) = tally[at.WEIGHT], _impurity(tally, sums, plan)
     if not impurity > 1e-9 * whole:
         return False
-    events = whole * whole / leaf[at.WEIGHT_SQUARES]  # Kish's effective number
+    events = whole * whole / tally[at.WEIGHT_SQUARES]  # Kish's effective number
     nat = (whole if plan.is_entropy else 2 * impurity / (1 + freedom)) / events  # the gain that is worth one
-    doubt = plan.doubt + _DOUBT_A_LEVEL * leaf[at.DEPTH] + freedom / 2
+    doubt = plan.doubt + _DOUBT_A_LEVEL * depth + freedom / 2
     best = needed = max(nat * doubt, plan.min_gain * impurity, 1e-9 * impurity)
     for watch in range(plan.watched):
-        if leaf[block_at(watch) + at.WATCHED] < numbers:
-            best = _try_thresholds(leaf, sums, plan, watch, search, best)
+        if tally[block_at(watch) + at.WATCHED] < numbers:
+            best = _try_thresholds(tally, sums, plan, watch, search, best)
         else:
-            best = _try_tokens(leaf, sums, plan, watch, search, best, nat * _DOUBT_A_TOKEN)
+            best = _try_tokens(tally, sums, plan, watch, search, best, nat * _DOUBT_A_TOKEN)
     return bool(best > needed)

@@ -1,4 +1,4 @@
-"""Where trees live: each has a plot of fixed size in four tables, so memory is set once and needs no allocator.
+"""Where trees live: each has a plot of fixed size in each table, so memory is set once and needs no allocator.
 
 A tree is the sequence of its splits. Split `s` takes some events from an earlier leaf and gives them to the new
 leaf `s`, so one row of `nodes` describes both. Links lead to higher rows only, which ends every walk, and
@@ -21,15 +21,17 @@ MOST_TOKENS = 8  # in one split
 # A row of `nodes`. FIRST is the leaf's first split, and NEXT the one after this split for the events that it leaves.
 FIRST, NEXT, FIELD, THRESHOLD, TAKES_MISSING, SAW_MISSING, TOKEN_COUNT, TOKENS = range(8)
 NODE_WIDTH = TOKENS + MOST_TOKENS
-# A row of `models`: the mean target, and a linear model of the shared margin and the numbers.
-MEAN, BIAS, GAIN, SLOPES = range(4)
-# A row of `leaves`: counters, then a block for each watched field, then each number's mean and variance.
-DEPTH, AGE, MASS, PATIENCE, EVENTS, WEIGHT, WEIGHT_SQUARES, REVIEW_AT, BLOCKS = range(9)
+# A row of `models`: the mean target, and a linear model of the shared margin and the numbers, with its squared errors.
+MEAN, ERRORS, BIAS, GAIN, SLOPES = range(5)
+# A row of `leaves`: counters, then the means and then the variances of the numbers.
+DEPTH, AGE, MASS, SCALES = range(4)
+# A row of `tallies`: counters, then a block for each watched field.
+PATIENCE, EVENTS, WEIGHT, WEIGHT_SQUARES, REVIEW_AT, BLOCKS = range(6)
 WATCHED, USED, IS_SET, KEYS = range(4)
 MASSES = KEYS + BINS
 BLOCK_WIDTH = MASSES + BINS + 1
-# A row of `sums`: of the linear model's squared errors, of the targets and their squares, then of the targets by bin.
-ERRORS, TOTAL, SQUARES, BY_BIN = range(4)
+# A row of `sums`: of the targets and their squares, then of the targets by bin.
+TOTAL, SQUARES, BY_BIN = range(3)
 # A row of `shapes`.
 LEAVES, OUTPUTS = range(2)
 
@@ -47,6 +49,7 @@ class Growth(NamedTuple):
     """What it takes to learn, besides."""
 
     leaves: Table
+    tallies: Table  # these two change only while a leaf may split, so a grown tree makes small deltas
     sums: Table
     windows: Array  # [members]: ADWIN over the serving tree's loss
     contests: Array  # [members]: how its successor compares
@@ -71,7 +74,6 @@ class Plan(NamedTuple):
     min_gain: float
     doubt: float  # the evidence that the root's split needs, in nats
     share: float  # of each tree's margin, in the sum
-    resampling: float  # the mean of an event's Poisson weight, or 0 for none
     seed: int
 
 
@@ -155,6 +157,7 @@ def widen(grove: Grove, growth: Growth, plan: Plan, plot: Plot, outputs: int, ti
     if not plot.leaves:
         clear(nodes, plot.first_leaf, tick)
         clear(growth.leaves, plot.first_leaf, tick)
+        clear(growth.tallies, plot.first_leaf, tick)
     for row in range(plot.first_leaf, plot.first_leaf + leaves):
         for link in range(FIRST, NEXT + 1):
             if nodes.rows[row, link] >= leaves:
