@@ -24,18 +24,18 @@ class Tree(TreeModel):
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         """A rule's outcome is that of the events which reached its leaf. A linear leaf refines it for each event."""
-        (plot,), grove, rules = self._serving_plots(), self._versions["next"].grove, []
+        (plot,), grove, rules = self._serving_plots(), self._model.grove, []
         nodes = grove.nodes.rows[plot.first_leaf :][: plot.leaves]
         for leaf, conditions in RuleWriter(self._layout, legend).conditions(nodes) if plot.leaves else ():
             means = grove.models.rows[plot.first_row + leaf * plot.outputs :][: plot.outputs, at.MEAN]
-            events = round(self._growth.leaves.rows[plot.first_leaf + leaf, at.MASS])
+            events = round(self._model.growth.leaves.rows[plot.first_leaf + leaf, at.MASS])
             rules.append({"if": conditions} | self._outcome(means, legend) | {"events": events})
         return super().describe(legend) | {"rules": rules}
 
     def _outcome(self, means: Array, legend: Legend) -> dict[str, Any]:
-        if self._link == REGRESSION:
+        if self._plan.link == REGRESSION:
             mean, deviation = self._teacher.current_scale()
             return {"then": float(mean + deviation * means[0])}
-        shares = [1 - means[0], means[0]] if self._link == BINARY else means
+        shares = [1 - means[0], means[0]] if self._plan.link == BINARY else means
         share, name = max(zip(shares, legend.classes, strict=False))
         return {"then": name, "probability": float(share)}

@@ -1,37 +1,55 @@
-"""The last step: a weighted sum of the trees' opinions, the latest errors and the base rate.
-
-The weights minimise a running quadratic expansion of the loss (Hazan, Agarwal and Kale, 2007), by one sweep
-of coordinate descent an event.
-"""
+"""The last step: a blend of the trees' opinions, the latest errors and the base rate, for each horizon."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from stream_learner.features.hashing import uniform
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.links import BINARY, MULTICLASS, REGRESSION, aim, respond
+from stream_learner.learners import blend
+from stream_learner.learners.links import BINARY, REGRESSION, aim
 from stream_learner.learners.trees.inputs import Aims
 from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED
-from stream_learner.learners.trees.storage import Plan
+from stream_learner.learners.trees.storage import NOW, VERSIONS, Pass, Plan
 
-_RECENT, _BASE_RATE, TERMS = range(OPINIONS, OPINIONS + 3)
-_PULL, _WEIGHTS, _START, _NOISE = range(TERMS, TERMS + 4)  # the rows of `fit`, after those of the Hessian
-_RIDGE = 3.0
+_RECENT, _BASE_RATE = range(OPINIONS, blend.INPUTS)
+# After the concept flips, old trees are reliably wrong, and a blend that made use of that would invert the new ones.
+_LEAST_WEIGHT = 0.005
 _SMOOTHING = 0.005  # of the leaves' class shares
 _LARGEST_TERM = 50.0
 _FADING = 0.75  # of the latest errors
+_KEEP = (1 - 8e-4, 1 - 1e-3, 1 - 1e-4)  # by horizon: of the fit's memory, at each event that it is fitted on
+_FIT_ALL_UNTIL, _FITTED_SHARE = 1000, 1 / 4  # for `next`
+_RARE = 0.25
 
 
 class Calibration(NamedTuple):
-    fit: Array
-    masses: Array  # of each class
-    recent: Array  # each output's fading error; only `next` has any
+    fits: Array  # for each horizon
+    masses: Array  # likewise: the weight of each class that it was fitted on
+    base_rates: Array  # likewise: their margins
+    recent: Array  # each output's fading error
+    boosts: Array  # of a binary task: how much more often each class is sampled
 
     @classmethod
     def of(cls, plan: Plan, classes: int) -> Self:
-        fit, trust = np.zeros((TERMS + 4, TERMS)), 1.0 if plan.is_boosted else 0.7 * plan.is_linear
-        fit[[_WEIGHTS, _START], :OPINIONS], fit[_NOISE, 0] = (trust, trust, 1 - trust), 1.0
-        return cls(fit, np.zeros(max(classes, 1)), np.zeros(max(classes, 1)))
+        trust = 1.0 if plan.is_boosted else 0.7 * plan.is_linear
+        fits = np.array([blend.new_blend([trust, trust, 1 - trust, 0.0, 0.0])] * VERSIONS)
+        masses, base_rates = np.zeros((2, VERSIONS, max(classes, 1)))
+        return cls(fits, masses, base_rates, np.zeros(max(classes, 1)), np.ones(2))
+
+
+@inline
+def sampled(state: Calibration, link: int, target: float, share: float, tick: int) -> float:
+    """An event's weight in a sample of about this share, or 0. A rare class is taken more often, and weighs less."""
+    chance = share * (state.boosts[int(target)] if link == BINARY else 1.0)
+    return min(share, 1.0) / min(chance, 1.0) if uniform(1, tick) < chance else 0.0
+
+
+@inline
+def find_rare_class(state: Calibration, link: int) -> None:
+    masses = state.masses[NOW]
+    for label in range(2 if link == BINARY else 0):
+        state.boosts[label] = max(_RARE * (masses[0] + masses[1]) / (masses[label] + 1), 1.0)
 
 
 @inline
@@ -40,82 +58,50 @@ def _log(value: float) -> float:
 
 
 @inline
-def _gather(state: Calibration, plan: Plan, opinions: Array, event: int, outputs: int, terms: Array) -> None:
-    for output in range(outputs):
-        own, mean, base_rate = terms[output], opinions[MEANS, event, output], 0.0
-        for term in range(SHARED, CORRECTION + 1):
-            own[term] = min(max(opinions[term, event, output], -_LARGEST_TERM), _LARGEST_TERM)
-        if plan.link == BINARY:
-            mean = _log((mean + _SMOOTHING) / (1 - mean + _SMOOTHING))
-            base_rate = _log((state.masses[1] + 1) / (state.masses[0] + 1))
-        elif plan.link == MULTICLASS:
-            mean, base_rate = _log(mean + _SMOOTHING), _log(state.masses[output] + 1)
-        own[MEANS], own[_RECENT], own[_BASE_RATE] = 0.0 if plan.is_boosted else mean, state.recent[output], base_rate
-
-
-@inline
-def _weigh(fit: Array, terms: Array) -> float:
-    total = 0.0
-    for term in range(TERMS):
-        total += fit[_WEIGHTS, term] * terms[term]
-    return total
-
-
-@inline
-def _expand(
-    fit: Array, link: int, terms: Array, responses: Array, outputs: int, target: float, weight: float, keep: float
+def _gather(
+    state: Calibration, plan: Plan, horizon: int, opinions: Array, event: int, outputs: int, terms: Array
 ) -> None:
-    for term in range(TERMS if link == MULTICLASS else 0):  # the softmax's Hessian is the terms' covariance
-        mean = 0.0
-        for output in range(outputs):
-            mean += responses[output] * terms[output, term]
-        for output in range(outputs):
-            terms[output, term] -= mean
-    for output in range(outputs):
-        own, curvature = terms[output], responses[output]
-        error = aim(link, target, output) - responses[output]
-        if link == BINARY:
-            curvature *= 1 - curvature
-        elif link == REGRESSION:  # a Gaussian, whose variance is that of the recent errors
-            noise = fit[_NOISE, 0] = max(0.998 * fit[_NOISE, 0] + 0.002 * error * error, 1e-6)
-            curvature, error = 1 / noise, error / noise
-        elif abs(error) < 1e-4 and output != target:
-            continue
-        pull = weight * (curvature * _weigh(fit, own) + error)
-        for row in range(TERMS):
-            fit[_PULL, row] = keep * fit[_PULL, row] + pull * own[row]
-            for column in range(TERMS):
-                fit[row, column] = keep * fit[row, column] + weight * curvature * own[row] * own[column]
-        keep = 1.0
+    for output in range(np.uint64(outputs)):
+        mean = opinions[MEANS, event, output]
+        for term in range(SHARED, CORRECTION + 1):
+            terms[output, term] = min(max(opinions[term, event, output], -_LARGEST_TERM), _LARGEST_TERM)
+        if plan.is_boosted:
+            mean = 0.0
+        elif plan.link != REGRESSION:
+            mean = _log((mean + _SMOOTHING) / (1 - mean + _SMOOTHING if plan.link == BINARY else 1.0))
+        terms[output, MEANS], terms[output, _BASE_RATE] = mean, state.base_rates[horizon, output]
+        terms[output, _RECENT] = state.recent[output] if horizon == NOW else 0.0
 
 
 @inline
-def _sweep(fit: Array) -> None:
-    """Weights stay positive. After the concept flips, old trees are reliably wrong, and weights that made use of
-    that would invert the new ones."""
-    for term in range(TERMS):
-        slope = fit[_PULL, term] + _RIDGE * (fit[_START, term] - fit[_WEIGHTS, term]) - _weigh(fit, fit[term])
-        moved = fit[_WEIGHTS, term] + slope / (fit[term, term] + _RIDGE)
-        fit[_WEIGHTS, term] = moved if term >= _RECENT else max(moved, 0.01 * fit[_START, term])
+def _count(state: Calibration, link: int, horizon: int, label: int, weight: float) -> None:
+    masses = state.masses[horizon]
+    masses[label] += weight
+    if link == BINARY:
+        state.base_rates[horizon, 0] = _log((masses[1] + 1) / (masses[0] + 1))
+    else:
+        state.base_rates[horizon, label] = _log(masses[label] + 1)
 
 
 @kernel
 def run(
-    state: Calibration, plan: Plan, opinions: Array, aims: Aims, keep: float, is_fresh: bool, terms: Array, out: Array
+    state: Calibration, plan: Plan, horizon: int, opinions: Array, aims: Aims, over: Pass, terms: Array, out: Array
 ) -> None:
-    """Write each event's responses to `out`, and learn its target if it has one. `keep` is for forgetting."""
-    link = plan.link
-    for event in range(len(out)):
-        outputs, target, responses = aims.known[event], aims.targets[event], out[event]
-        _gather(state, plan, opinions, event, outputs, terms)
-        for output in range(outputs):
-            responses[output] = _weigh(state.fit, terms[output])
-        respond(link, responses, outputs)
-        if not np.isfinite(target):
+    """Write each event's responses to `out`, and learn its target if it has one."""
+    link, fit = plan.link, state.fits[horizon]
+    for event in range(over.first, over.end):
+        outputs, target, weight, responses = aims.known[event], aims.targets[event], aims.weights[event], out[event]
+        _gather(state, plan, horizon, opinions, event, outputs, terms)
+        blend.answer(fit, link, terms, outputs, responses)
+        if np.isnan(target):
             continue
-        state.masses[0 if link == REGRESSION else int(target)] += aims.weights[event]
-        if aims.outputs[event] == outputs:
-            for output in range(outputs if is_fresh else 0):
+        if horizon == NOW:
+            for output in range(outputs):
                 state.recent[output] = _FADING * state.recent[output] + aim(link, target, output) - responses[output]
-            _expand(state.fit, link, terms, responses, outputs, target, aims.weights[event], keep)
-            _sweep(state.fit)
+            share = max(_FIT_ALL_UNTIL / aims.ticks[event], _FITTED_SHARE)
+            weight *= sampled(state, link, target, share, aims.ticks[event])
+        if weight > 0 and link != REGRESSION:
+            _count(state, link, horizon, int(target), weight)
+        if weight > 0 and aims.outputs[event] == outputs:
+            blend.add(fit, link, terms, outputs, responses, target, weight, _KEEP[horizon])
+            blend.sweep(fit, _LEAST_WEIGHT)

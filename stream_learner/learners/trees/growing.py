@@ -8,6 +8,7 @@ from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.histograms import restart, thin
 from stream_learner.learners.trees.splits import Search, finds_split
 from stream_learner.learners.trees.storage import Grove, Growth, Plan, Plot, below
+from stream_learner.learners.trees.walking import next_split
 from stream_learner.state import Table
 
 _FIRST_PATIENCE = 12  # grace periods
@@ -44,10 +45,10 @@ def _start_child(
 
 @inline
 def _attach(nodes: Table, plot: Plot, leaf: int, node: Array, tick: int) -> None:
-    last, link = leaf, at.FIRST
-    while last + 1 <= nodes.rows[plot.first_leaf + last, link] < plot.leaves:
-        last, link = int(nodes.rows[plot.first_leaf + last, link]), at.NEXT
-    nodes.rows[plot.first_leaf + last, link] = plot.leaves
+    last = leaf
+    while next_split(nodes.rows, plot, leaf, last):
+        last = next_split(nodes.rows, plot, leaf, last)
+    nodes.rows[plot.first_leaf + last, at.FIRST if last == leaf else at.NEXT] = plot.leaves
     nodes.stamps[plot.first_leaf + last] = nodes.stamps[plot.first_leaf + plot.leaves] = tick
     for column in range(at.NODE_WIDTH):
         nodes.rows[plot.first_leaf + plot.leaves, column] = node[column]
@@ -60,6 +61,7 @@ def _split(
     outputs = plot.outputs
     _attach(grove.nodes, plot, index, search.node, tick)
     at.copy(growth.leaves, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
+    at.copy(growth.spreads, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
     at.copy(growth.tallies, plot.first_leaf + index, plot.first_leaf + plot.leaves, tick)
     for output in range(outputs):
         old, new = plot.first_row + index * outputs + output, plot.first_row + plot.leaves * outputs + output

@@ -56,50 +56,53 @@ def restart(tally: Array, sums: Array, plan: Plan, kept: int, seed: int) -> None
 
 
 @inline
-def _bin(block: Array, value: float) -> tuple[int, float]:
+def _bin(tally: Array, watch: int, value: float) -> tuple[int, float]:
     """The bin for a value, which becomes a key if there is room, and how far that bin's key is."""
-    used = below(block[at.USED], BINS + 1)
-    place, least = keys.nearest(block, used, value)
-    if used < BINS and least > 0:
-        block[at.KEYS + used], block[at.USED] = value, used + 1
+    used = below(tally[np.uint64(block_at(watch) + at.USED)], BINS + 1)
+    place, least = keys.nearest(tally, block_at(watch) + at.KEYS, used, value)
+    if (used < BINS) & (least > 0):
+        tally[block_at(watch) + at.KEYS + used], tally[block_at(watch) + at.USED] = value, used + 1
         return used, 0.0
     return place, least
 
 
 @inline
-def _count(block: Array, sums: Array, watch: int, place: int, note: Note) -> None:
-    block[np.uint64(at.MASSES + place)] += note.weight
-    for output in range(np.uint64(note.first), np.uint64(note.end)):
+def _count(tally: Array, sums: Array, watch: int, place: int, note: Note) -> None:
+    tally[np.uint64(block_at(watch) + at.MASSES + place)] += note.weight
+    sums[np.uint64(note.first), column_of(watch, place)] += note.weight * note.targets[np.uint64(note.first)]
+    for output in range(np.uint64(note.first + 1), np.uint64(note.end)):
         sums[output, column_of(watch, place)] += note.weight * note.targets[output]
 
 
 @inline
+def _observe_tokens(tally: Array, sums: Array, watch: int, inputs: Inputs, span: Array, note: Note) -> None:
+    counted = 0  # a bit for each bin, since two of an event's tokens can share a slot
+    if span[1] - span[0] > 1:
+        tally[block_at(watch) + at.IS_SET] = 1.0
+    for token in range(span[0], span[1]):
+        if inputs.values[token] > 0:
+            place, distance = _bin(tally, watch, float(inputs.slots[token]))
+            if distance == 0 and not counted >> place & 1:
+                counted |= 1 << place
+                _count(tally, sums, watch, place, note)
+
+
+@inline
 def observe(tally: Array, sums: Array, plan: Plan, inputs: Inputs, event: int, note: Note) -> None:
-    numbers, (targets, first, end, weight) = inputs.raw.shape[1], note
+    raw, weight = inputs.raw[event], note.weight
     tally[at.EVENTS] += 1
     tally[at.WEIGHT] += weight
     tally[at.WEIGHT_SQUARES] += weight * weight
-    for output in range(first, end):
-        sums[output, at.TOTAL] += weight * targets[output]
-        sums[output, at.SQUARES] += weight * targets[output] ** 2
+    for output in range(np.uint64(note.first), np.uint64(note.end)):
+        sums[output, at.TOTAL] += weight * note.targets[output]
+        sums[output, at.SQUARES] += weight * note.targets[output] ** 2
     for watch in range(plan.watched):
-        block = tally[block_at(watch) :]
-        field = below(block[at.WATCHED], plan.fields)
-        if field < numbers:
-            value = inputs.raw[event, np.uint64(field)]
-            place = BINS if np.isnan(value) else _bin(block, value)[0]
-            _count(block, sums, watch, place, note)
-            continue
-        start, stop = inputs.starts[event, field - numbers], inputs.ends[event, field - numbers]
-        counted = 0  # a bit for each bin, since two of an event's tokens can share a slot
-        if stop - start > 1:
-            block[at.IS_SET] = 1.0
-        for token in range(np.uint64(start), np.uint64(stop)):
-            if inputs.values[token] > 0:
-                place, distance = _bin(block, float(inputs.slots[token]))
-                if distance == 0 and not counted >> place & 1:
-                    counted |= 1 << place
-                    _count(block, sums, watch, place, note)
+        field = below(tally[np.uint64(block_at(watch) + at.WATCHED)], plan.fields)
+        if field < len(raw):
+            value = raw[np.uint64(field)]
+            _count(tally, sums, watch, BINS if np.isnan(value) else _bin(tally, watch, value)[0], note)
+        else:
+            _observe_tokens(tally, sums, watch, inputs, inputs.spans[event, field - len(raw)], note)
 
 
 @inline

@@ -5,39 +5,39 @@ Counting the gains of splits would miss all that the leaves' linear models know.
 
 import numpy as np
 
-from stream_learner.jit import Array, kernel
-from stream_learner.learners.trees.inputs import Aims
+from stream_learner.jit import Array, inline
+from stream_learner.learners.trees.inputs import Inputs
 from stream_learner.state import Table
 
 _COUNT, _SQUARE, MEANS = range(3)  # a field's row: running means of the change's square, and of the change by output
-_MEMORY = 1000.0  # events, for each field
-_PROBE_ALL_UNTIL, _PROBED_SHARE = 1000, 0.25
-_GOLDEN, _ROOT_2 = (
-    (5**0.5 - 1) / 2,
-    2**0.5,
-)  # their multiples keep step with no period of the stream, nor with each other
+_MEMORY = 500.0  # events, for each field
+_GOLDEN = (5**0.5 - 1) / 2
 
 
-def is_probed(aims: Aims) -> Array:
-    return np.asarray(
-        np.isfinite(aims.targets) & ((aims.ticks <= _PROBE_ALL_UNTIL) | (aims.ticks * _ROOT_2 % 1 < _PROBED_SHARE))
-    )
+@inline
+def field_to_hide(tick: int, fields: int) -> int:
+    """Evenly, but in step with no period of the stream."""
+    return min(int(tick * _GOLDEN % 1 * fields), fields - 1)
 
 
-def fields_to_hide(ticks: Array, fields: int) -> Array:
-    return np.asarray(ticks * _GOLDEN % 1 * fields, np.int64)
+@inline
+def hide(inputs: Inputs, event: int, field: int, means: Array) -> None:
+    """A number becomes its mean, and a run loses its tokens."""
+    numbers = inputs.raw.shape[1]
+    if field < numbers:
+        inputs.raw[event, field], inputs.z[event, field] = means[field], 0.0
+    else:
+        inputs.spans[event, field - numbers, 1] = inputs.spans[event, field - numbers, 0]
 
 
-@kernel
-def note(table: Table, fields: Array, aims: Aims, changes: Array) -> None:
-    for event in range(len(fields)):
-        row, table.stamps[fields[event]] = table.rows[fields[event]], aims.ticks[event]
-        row[_COUNT] = min(row[_COUNT] + 1, _MEMORY)
-        square = 0.0
-        for output in range(aims.outputs[event]):
-            square += changes[event, output] ** 2
-            row[MEANS + output] += (changes[event, output] - row[MEANS + output]) / row[_COUNT]
-        row[_SQUARE] += (square - row[_SQUARE]) / row[_COUNT]
+@inline
+def note(table: Table, field: int, changes: Array, outputs: int, tick: int) -> None:
+    row, table.stamps[field], square = table.rows[field], tick, 0.0
+    row[_COUNT] = min(row[_COUNT] + 1, _MEMORY)
+    for output in range(outputs):
+        square += changes[output] ** 2
+        row[MEANS + output] += (changes[output] - row[MEANS + output]) / row[_COUNT]
+    row[_SQUARE] += (square - row[_SQUARE]) / row[_COUNT]
 
 
 def shares(table: Table, names: list[str]) -> dict[str, float]:

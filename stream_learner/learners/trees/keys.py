@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from stream_learner.learners.trees.storage import BINS, KEYS
+from stream_learner.learners.trees.storage import BINS
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 _DOUBLES, _MASK, _INDEX = ir.VectorType(ir.DoubleType(), BINS), ir.IntType(BINS), ir.IntType(32)
@@ -21,9 +21,9 @@ def _repeated(builder: Any, value: Any) -> Any:
 
 
 def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
-    """The keys, which of them are in use, and the value beside each."""
-    block, used, value = arguments
-    start = builder.gep(context.make_array(signature.args[0])(context, builder, block).data, [_INDEX(KEYS)])
+    """The keys, which start at `first` of the row; which of them are in use, and the value beside each."""
+    row, first, used, value = arguments
+    start = builder.gep(context.make_array(signature.args[0])(context, builder, row).data, [first])
     keys = builder.load(builder.bitcast(start, _DOUBLES.as_pointer()), align=8, typ=_DOUBLES)
     places = ir.VectorType(used.type, BINS)(list(range(BINS)))
     return keys, builder.icmp_signed("<", places, _repeated(builder, used)), _repeated(builder, value)
@@ -35,7 +35,7 @@ def _call(builder: Any, name: str, result: Any, vector: Any, **options: Any) -> 
 
 
 @_intrinsic
-def nearest(_: Any, block: Any, used: Any, value: Any) -> Any:
+def nearest(_: Any, row: Any, first: Any, used: Any, value: Any) -> Any:
     """The place of the key nearest to the value, or 0 if there is none, and how far it is."""
     result = types.Tuple([types.int64, types.float64])
 
@@ -52,14 +52,14 @@ def nearest(_: Any, block: Any, used: Any, value: Any) -> Any:
         place = builder.zext(builder.cttz(hits, cgutils.false_bit), ir.IntType(64))
         return context.make_tuple(builder, result, [place, least])
 
-    return result(block, types.int64, types.float64), generate
+    return result(row, types.int64, types.int64, types.float64), generate
 
 
 @_intrinsic
-def count_above(_: Any, block: Any, used: Any, value: Any) -> Any:
+def count_above(_: Any, row: Any, first: Any, used: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         keys, in_use, values = _operands(context, builder, signature, arguments)
         above = builder.bitcast(builder.and_(in_use, builder.fcmp_ordered(">", keys, values)), _MASK)
         return builder.zext(builder.ctpop(above), ir.IntType(64))
 
-    return types.int64(block, types.int64, types.float64), generate
+    return types.int64(row, types.int64, types.int64, types.float64), generate

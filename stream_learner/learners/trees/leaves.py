@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from stream_learner.jit import Array, inline
+from stream_learner.learners.lanes import store, total
 from stream_learner.learners.trees import storage as at
-from stream_learner.learners.trees.shared import NEGLIGIBLE_ERROR
-from stream_learner.learners.trees.storage import Plan
+from stream_learner.learners.trees.vectors import WIDTH, add_to_weights, load, weigh
 
 _MEAN_MEMORY, _SCALE_MEMORY = 10_000.0, 1000.0  # events
 _INHERITED_EVENTS = 4  # what the parent's scale is worth
@@ -24,10 +24,7 @@ _ABOVE_DENORMAL = 1e-30
 
 @inline
 def correction(model: Array, shared: float, z: Array) -> float:
-    total = model[at.BIAS] + model[at.GAIN] * np.float32(shared)
-    for field in range(np.uint64(len(model) - at.SLOPES)):
-        total += model[np.uint64(at.SLOPES) + field] * z[field]
-    return float(total)
+    return float(model[at.BIAS] + model[at.GAIN] * shared + weigh(model, z, (len(model) - at.SLOPES) // WIDTH))
 
 
 @inline
@@ -39,46 +36,29 @@ def average(leaf: Array, models: Array, targets: Array, weight: float) -> None:
 
 
 @inline
-def _aim_step(leaf: Array, z: Array, direction: Array) -> float:
-    """Write the direction of the slopes' step, and return the bias's."""
-    count, means = np.uint64(len(direction)), np.uint64(at.SCALES)
-    share, length, centre = 1 / min(leaf[at.AGE] + _INHERITED_EVENTS, _SCALE_MEMORY), 1.0, 0.0
-    for field in range(count):
-        mean, variance = leaf[means + field], leaf[means + count + field]
-        offset = z[field] - mean
-        mean += share * offset + _ABOVE_DENORMAL
-        variance += share * (offset * offset - variance) + _ABOVE_DENORMAL
-        leaf[means + field], leaf[means + count + field] = mean, variance
-        direction[field] = pull = offset / (variance + _LEAST_VARIANCE)
-        length += pull * offset
-        centre += pull * mean
-    scale = 1 / math.sqrt(length)
-    for field in range(count):
-        direction[field] = np.float32(scale) * direction[field] if abs(direction[field]) > 1e-12 else 0
-    return 1 - scale * centre
+def aim_step(age: float, spreads: Array, z: Array, direction: Array) -> tuple[float, float]:
+    """Write the direction of the slopes' step. Returns the factor that normalises it, and the bias's step."""
+    share, length, centre = 1 / min(age + _INHERITED_EVENTS, _SCALE_MEMORY), 1.0, 0.0
+    for index in range(len(spreads) // (2 * WIDTH)):
+        means, variances = load(spreads, 2 * index), load(spreads, 2 * index + 1)
+        offsets = (load(z, index) - means + 8) - 8  # rounded, or those of a constant number would fade to denormals
+        means, variances = (
+            means + share * offsets,
+            variances + share * (offsets * offsets - variances) + _ABOVE_DENORMAL,
+        )
+        pulls = offsets / (variances + _LEAST_VARIANCE)
+        store(spreads, 2 * index, means)
+        store(spreads, 2 * index + 1, variances)
+        store(direction, index, pulls)
+        length, centre = length + total(pulls * offsets), centre + total(pulls * means)
+    factor = 1 / math.sqrt(length)
+    return factor, 1 - factor * centre
 
 
 @inline
-def descend(
-    leaf: Array,
-    models: Array,
-    plan: Plan,
-    z: Array,
-    shared: Array,
-    errors: Array,
-    weight: float,
-    direction: Array,
-) -> None:
-    along_bias, is_aimed = 0.0, False
-    for output in range(np.uint64(len(models))):
-        if abs(errors[output]) < NEGLIGIBLE_ERROR:
-            continue
-        if not is_aimed:
-            along_bias, is_aimed = _aim_step(leaf, z, direction), True
-        model, error = models[output], weight * errors[output]
-        squares = model[at.ERRORS] = _DECAY * model[at.ERRORS] + error * error
-        step = np.float32(plan.step * error / math.sqrt(squares + 1))
-        model[at.BIAS] += step * along_bias
-        model[at.GAIN] += step * _GAIN_STEP * shared[output] / (1 + abs(shared[output]))
-        for field in range(np.uint64(len(direction))):
-            model[np.uint64(at.SLOPES) + field] += step * direction[field]
+def descend(model: Array, rate: float, error: float, shared: float, direction: Array, aim: tuple[float, float]) -> None:
+    squares = model[at.ERRORS] = _DECAY * model[at.ERRORS] + error * error
+    step = rate * error / math.sqrt(squares + 1)
+    model[at.BIAS] += step * aim[1]
+    model[at.GAIN] += step * _GAIN_STEP * shared / (1 + abs(shared))
+    add_to_weights(model, direction, (len(model) - at.SLOPES) // WIDTH, step * aim[0])

@@ -9,13 +9,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.features.hashing import uniform
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.jit import Array, inline
 from stream_learner.learners.links import BINARY, MULTICLASS, aim, respond
 from stream_learner.learners.trees import growing, histograms, leaves, regrowth
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Aims, Inputs
+from stream_learner.learners.trees.shared import NEGLIGIBLE_ERROR
 from stream_learner.learners.trees.splits import Search
-from stream_learner.learners.trees.storage import Grove, Growth, Plan, Plot
+from stream_learner.learners.trees.storage import NOW, Grove, Growth, Pass, Plan, Plot
+from stream_learner.learners.trees.vectors import padded
+from stream_learner.learners.trees.walking import PARTY, Trail, walk, walk_together
 from stream_learner.state import Table
 
 SHARED, CORRECTION, MEANS = range(3)  # the planes of `opinions`, each [events, outputs]
@@ -28,14 +31,24 @@ class Room(NamedTuple):
     means: Array
     errors: Array
     targets: Array
-    direction: Array  # [the numbers that leaves weigh]
+    direction: Array  # [numbers]
     search: Search
+    trail: Trail
     draws: Array  # from `resampling_weights`
 
     @classmethod
-    def of(cls, outputs: int, slopes: int, draws: Array) -> Self:
+    def of(cls, outputs: int, numbers: int, draws: Array) -> Self:
         corrections, means, errors, targets = np.zeros((4, outputs))
-        return cls(corrections, means, errors, targets, np.empty(slopes, np.float32), Search.room(outputs), draws)
+        return cls(
+            corrections,
+            means,
+            errors,
+            targets,
+            np.empty(padded(numbers), np.float32),
+            Search.room(outputs),
+            Trail.room(),
+            draws,
+        )
 
 
 def resampling_weights(mean: float) -> Array:
@@ -78,6 +91,7 @@ class _Turn(NamedTuple):
     event: int
     target: float
     weight: float
+    loss: float
     tick: int
     shared: Array
 
@@ -90,17 +104,27 @@ def _stamp(by_leaf: Table, place: np.uint64, by_output: Table, row: int, outputs
 
 
 @inline
+def _fit_leaf(leaf: Array, spreads: Array, models: Array, plan: Plan, z: Array, turn: _Turn, room: Room) -> None:
+    leaf[at.AGE] += 1
+    if not plan.is_boosted:
+        leaves.average(leaf, models, room.targets, turn.weight)
+    if (plan.is_linear or plan.is_boosted) and turn.loss > NEGLIGIBLE_ERROR**2:
+        direction = leaves.aim_step(leaf[at.AGE], spreads, z, room.direction)
+        for output in range(np.uint64(len(models))):
+            if abs(room.errors[output]) >= NEGLIGIBLE_ERROR:
+                error = turn.weight * room.errors[output]
+                leaves.descend(models[output], plan.step, error, turn.shared[output], room.direction, direction)
+
+
+@inline
 def _learn(
     grove: Grove, growth: Growth, plan: Plan, plot: Plot, index: int, inputs: Inputs, turn: _Turn, room: Room
 ) -> None:
     place, row = np.uint64(plot.first_leaf + index), plot.first_row + index * plot.outputs
-    leaf, models, z = growth.leaves.rows[place], grove.models.rows[row : row + plot.outputs], inputs.z[turn.event]
+    leaf, models = growth.leaves.rows[place], grove.models.rows[row : row + plot.outputs]
     _stamp(growth.leaves, place, grove.models, row, plot.outputs, turn.tick)
-    leaf[at.AGE] += 1
-    if not plan.is_boosted:
-        leaves.average(leaf, models, room.targets, turn.weight)
-    if plan.is_linear or plan.is_boosted:
-        leaves.descend(leaf, models, plan, z, turn.shared, room.errors, turn.weight, room.direction)
+    growth.spreads.stamps[place] = turn.tick
+    _fit_leaf(leaf, growth.spreads.rows[place], models, plan, inputs.z[turn.event], turn, room)
     if not growing.can_split(leaf, plan, plot):
         return
     tally, sums = growth.tallies.rows[place], growth.sums.rows[row : row + plot.outputs]
@@ -112,35 +136,59 @@ def _learn(
             tally, sums, plan, inputs, turn.event, histograms.Note(room.targets, first, end, turn.weight)
         )
     if tally[at.EVENTS] >= tally[at.REVIEW_AT]:
-        growing.review(grove, growth, plan, plot, index, len(z), room.search, turn.tick)
+        growing.review(grove, growth, plan, plot, index, inputs.raw.shape[1], room.search, turn.tick)
 
 
-@kernel
-def run(
-    grove: Grove, growth: Growth, plan: Plan, inputs: Inputs, aims: Aims, learns: bool, opinions: Array, room: Room
+@inline
+def _meet(
+    grove: Grove,
+    growth: Growth,
+    plan: Plan,
+    member: int,
+    inputs: Inputs,
+    aims: Aims,
+    party: Pass,
+    opinions: Array,
+    room: Room,
 ) -> None:
-    """Add each serving tree's share to `opinions`, and then learn the event if `learns`."""
-    for member in range(len(grove.serving)):
-        for event in range(len(aims.targets)):
-            target, weight, tick = aims.targets[event], aims.weights[event], aims.ticks[event]
-            outputs, shared, is_learned = aims.outputs[event], opinions[SHARED, event], learns and np.isfinite(target)
+    """One member and a few events. They first walk the tree as it is, and each goes on from there if it has grown."""
+    walked = at.serving(grove, member) if party.version == NOW else at.copied(plan, party.version, member)
+    nodes, trail, number = grove.nodes.rows, room.trail, walked
+    walk_together(nodes, at.plot_of(grove, plan, walked), inputs, party.first, party.end - party.first, trail)
+    for event in range(np.uint64(party.first), np.uint64(party.end)):
+        target, weight, tick, outputs = aims.targets[event], aims.weights[event], aims.ticks[event], aims.outputs[event]
+        shared, is_learned = opinions[SHARED, event], party.version == NOW and not np.isnan(target)
+        if is_learned and len(room.draws) > 1:
             weight *= room.draws[np.uint64(uniform((plan.seed << 10) + member, tick) * len(room.draws))]
-            loss = rival_loss = 0.0
-            for is_successor in range(int(is_learned and regrowth.has_successor(growth.contests[member])), -1, -1):
-                plot = at.plot_of(grove, plan, 2 * member + ((grove.serving[member] ^ is_successor) & 1))
-                index = at.find_leaf(grove.nodes.rows, plot, inputs, event)
-                _ask(grove.models.rows, plan, plot, index, outputs, shared, inputs.z[event], room)
-                if not is_learned:
-                    continue
-                if plot.outputs < outputs:
-                    at.widen(grove, growth, plan, plot, outputs, tick)
-                    plot = at.plot_of(grove, plan, plot.number)
-                    index = at.find_leaf(grove.nodes.rows, plot, inputs, event)
-                rival_loss, loss = loss, _measure(plan, opinions, event, outputs, target, room)
-                if weight > 0 and plot.outputs == outputs:
-                    _learn(grove, growth, plan, plot, index, inputs, _Turn(event, target, weight, tick, shared), room)
-            for output in range(np.uint64(outputs)):
-                opinions[CORRECTION, event, output] += plan.share * room.corrections[output]
-                opinions[MEANS, event, output] += plan.share * room.means[output]
-            if is_learned and plan.regrows:
-                regrowth.judge(grove, growth, member, loss, rival_loss)
+        loss = rival_loss = 0.0
+        for is_successor in range(int(is_learned and regrowth.has_successor(growth.contests[member])), -1, -1):
+            plot, place = at.plot_of(grove, plan, number ^ is_successor), event - np.uint64(party.first)
+            leaf, split = (trail.leaves[place], trail.splits[place]) if plot.number == walked else (0, 0)
+            leaf = walk(nodes, plot, inputs, np.int64(event), leaf, split)
+            _ask(grove.models.rows, plan, plot, leaf, outputs, shared, inputs.z[event], room)
+            if not is_learned:
+                continue
+            if plot.outputs < outputs:
+                at.widen(grove, growth, plan, plot, outputs, tick)
+                plot, walked = at.plot_of(grove, plan, plot.number), -1
+                leaf = walk(nodes, plot, inputs, np.int64(event), leaf * 0, split * 0)
+            rival_loss, loss = loss, _measure(plan, opinions, event, outputs, target, room)
+            if weight > 0 and plot.outputs == outputs:
+                turn = _Turn(event, target, weight, loss, tick, shared)
+                _learn(grove, growth, plan, plot, leaf, inputs, turn, room)
+        for output in range(np.uint64(outputs)):
+            opinions[CORRECTION, event, output] += plan.share * room.corrections[output]
+            opinions[MEANS, event, output] += plan.share * room.means[output]
+        if is_learned and plan.regrows and regrowth.judge(grove, growth, member, loss, rival_loss, tick):
+            number, walked = at.serving(grove, member), -1
+
+
+@inline
+def run(
+    grove: Grove, growth: Growth, plan: Plan, inputs: Inputs, aims: Aims, over: Pass, opinions: Array, room: Room
+) -> None:
+    """Add each serving tree's share to `opinions`. The current version then learns the event."""
+    for member in range(plan.members):
+        for first in range(over.first, over.end, PARTY):
+            party = Pass(over.version, first, min(first + PARTY, over.end))
+            _meet(grove, growth, plan, member, inputs, aims, party, opinions, room)

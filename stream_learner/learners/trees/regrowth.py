@@ -7,11 +7,11 @@ only once it does clearly better, so a false alarm costs time and no quality.
 import math
 
 from stream_learner.jit import Array, inline
-from stream_learner.learners.trees.storage import LEAVES, Grove, Growth
+from stream_learner.learners.trees.storage import LEAVES, Grove, Growth, serving
 from stream_learner.metrics import adwin
 
-_TRIAL, _LEAD, _SPREAD, REGROWN = range(4)  # the events for which a successor has run, or 0; how it compares
-CONTEST_WIDTH = 4
+_TRIAL, _LEAD, _SPREAD = range(3)  # the events for which a successor has run, or 0; how it compares
+CONTEST_WIDTH = 3
 _FALSE_ALARMS = 0.01  # ADWIN's delta
 _CLEAR_LEAD = 1.5  # standard errors
 # In events. A successor that is behind makes way for a new alarm after a fair trial, and is given up after the longest.
@@ -24,8 +24,8 @@ def has_successor(contest: Array) -> bool:
 
 
 @inline
-def judge(grove: Grove, growth: Growth, member: int, loss: float, rival_loss: float) -> None:
-    """Take note of one event's squared errors."""
+def judge(grove: Grove, growth: Growth, member: int, loss: float, rival_loss: float, tick: int) -> bool:
+    """Take note of one event's squared errors, and say whether the successor has taken over."""
     contest, window = growth.contests[member], growth.windows[member]
     has_risen = adwin.update(window, loss / (1 + loss), _FALSE_ALARMS, 0.0) > 0
     if has_successor(contest):
@@ -34,13 +34,13 @@ def judge(grove: Grove, growth: Growth, member: int, loss: float, rival_loss: fl
         contest[_LEAD] = keep * contest[_LEAD] + lead
         contest[_SPREAD] = keep * keep * contest[_SPREAD] + lead * lead
         if contest[_TRIAL] > _SHORTEST_TRIAL and contest[_LEAD] > _CLEAR_LEAD * math.sqrt(contest[_SPREAD]):
-            grove.serving[member] ^= 1
-            contest[_TRIAL] = 0.0
-            contest[REGROWN] += 1
+            grove.regrown[member] += 1
+            grove.serves_since[member], contest[_TRIAL] = tick, 0.0
             adwin.clear(window)
-            return
+            return True
         if contest[_LEAD] <= 0 and contest[_TRIAL] > (_FAIR_TRIAL if has_risen else _LONGEST_TRIAL):
             contest[_TRIAL] = 0.0
     if has_risen and not has_successor(contest):
         contest[_TRIAL], contest[_LEAD], contest[_SPREAD] = 1.0, 0.0, 0.0
-        grove.shapes[2 * member + (~grove.serving[member] & 1), LEAVES] = 0
+        grove.shapes[serving(grove, member) ^ 1, LEAVES] = 0
+    return False

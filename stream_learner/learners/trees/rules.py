@@ -72,7 +72,7 @@ class RuleWriter:
         field = int(node[at.FIELD]) % len(self._fields)
         if field < self._numbers:
             return path | {field: path.get(field, _Range()).cut(node, is_taken)}
-        slots = node[at.TOKENS :][: int(node[at.TOKEN_COUNT])]
+        slots = [slot for slot in node[at.TOKENS :] if slot >= 0]
         names = sorted(name for slot in slots for name in self._token_names(self._fields[field], int(slot)))
         text = names[0] if len(names) == 1 else f"({' or '.join(names)})"
         return path | {text if is_taken else f"not {text}": _Range()}

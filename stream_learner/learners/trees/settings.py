@@ -11,14 +11,14 @@ from stream_learner.learners.base import LearnerSettings
 from stream_learner.learners.links import LINKS, REGRESSION
 from stream_learner.learners.supervised import check_size
 from stream_learner.learners.trees import storage as at
-from stream_learner.learners.trees.storage import Plan
+from stream_learner.learners.trees.storage import GROWING_PLOTS, PLOTS, Plan
+from stream_learner.learners.trees.vectors import padded
 
 Events: TypeAlias = Annotated[int, Field(ge=1, le=1_000_000)]
 Chance: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 Mebibytes: TypeAlias = Annotated[float, Field(gt=0, le=8192)]
 Criterion: TypeAlias = Literal["gini", "entropy", "variance"] | None
 
-VERSIONS = 3  # of what answers: the current one, and two snapshots
 _CLASSES_A_LEAF = 6  # the budget is divided for this many; with more, a tree has fewer leaves
 _STEPS = (0.6, 0.6, 0.2)  # by link
 
@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
 class Widths(NamedTuple):
     """Of the tables' rows."""
 
-    leaves: int
+    spreads: int
     tallies: int
     models: int
     sums: int
@@ -66,12 +66,14 @@ class Widths(NamedTuple):
     @classmethod
     def of(cls, watched: int, slopes: int) -> Self:
         tallies, sums = at.BLOCKS + watched * at.BLOCK_WIDTH, at.BY_BIN + watched * (at.BINS + 1)
-        return cls(at.SCALES + 2 * slopes, tallies, at.SLOPES + slopes, sums)
+        return cls(2 * padded(slopes), tallies, at.SLOPES + padded(slopes), sums)
 
     def bytes(self, leaves: int, rows: int) -> int:
-        """With the stamps."""
-        of_leaf = 8 * (self.leaves + self.tallies + 2) + VERSIONS * 8 * (at.NODE_WIDTH + 1)
-        return leaves * of_leaf + rows * (8 * (self.sums + 1) + VERSIONS * (4 * self.models + 8))
+        """Of one member, with the stamps."""
+        of_leaf = GROWING_PLOTS * (8 * (at.LEAF_WIDTH + self.tallies + 3) + 4 * self.spreads) + PLOTS * 8 * (
+            at.NODE_WIDTH + 1
+        )
+        return leaves * of_leaf + rows * (GROWING_PLOTS * 8 * (self.sums + 1) + PLOTS * (4 * self.models + 8))
 
 
 def make_plan(settings: GrowthSettings, layout: Layout, recipe: Recipe) -> tuple[Plan, Widths]:
@@ -81,16 +83,17 @@ def make_plan(settings: GrowthSettings, layout: Layout, recipe: Recipe) -> tuple
         raise ConfigError(f"criterion: {recipe.criterion} does not suit {layout.task}; use {suitable}")
     usual = math.ceil(1.5 * math.sqrt(fields)) + 1 if isinstance(settings, EnsembleSettings) else 64
     watched, is_linear = min(settings.max_fields or usual, fields), settings.leaf == "linear"
-    widths, plots = Widths.of(watched, len(layout.numbers) * is_linear), 2 * recipe.members
+    widths = Widths.of(watched, len(layout.numbers) * is_linear)
     outputs = layout.classes if layout.task == "multiclass" else 1
     rows_a_leaf = min(outputs, _CLASSES_A_LEAF)
-    leaves = max(int(settings.memory_mb * 2**20 / plots / widths.bytes(1, rows_a_leaf)), 1)
+    leaves = max(int(settings.memory_mb * 2**20 / recipe.members / widths.bytes(1, rows_a_leaf)), 1)
     rows = max(leaves * rows_a_leaf, outputs)
     leaves = min(leaves, 2**settings.max_depth)
     rows = min(rows, leaves * outputs)
-    check_size(plots * widths.bytes(leaves, rows), settings.kind, "trees, max_fields or label.max_classes")
+    check_size(recipe.members * widths.bytes(leaves, rows), settings.kind, "trees, max_fields or label.max_classes")
     plan = Plan(
         link=link,
+        members=recipe.members,
         plot_leaves=leaves,
         plot_rows=rows,
         watched=watched,

@@ -101,6 +101,8 @@ def _empty(array: Array) -> None:
 def _take_lead(search: Search, block: Array) -> None:
     _empty(search.node)
     search.node[at.FIELD] = block[at.WATCHED]
+    for place in range(MOST_TOKENS):
+        search.node[at.TOKENS + place] = -1.0
     for index in range(len(search.side)):
         search.best_side[index] = search.side[index]
 
@@ -111,7 +113,7 @@ def _rank_keys(block: Array, used: int, order: Array) -> None:
     for key in range(BINS):
         order[key] = 0
     for key in range(used):
-        order[keys.count_above(block, used, block[at.KEYS + key])] = key
+        order[keys.count_above(block, at.KEYS, used, block[at.KEYS + key])] = key
 
 
 @inline
@@ -156,7 +158,7 @@ def _try_tokens(tally: Array, sums: Array, plan: Plan, watch: int, search: Searc
         _shift(side, block, sums, watch, order[count], 1.0)
         if reached > best and _is_allowed(tally, side[len(sums)], plan):
             _take_lead(search, block)
-            best, search.node[at.TOKEN_COUNT] = reached, count + 1
+            best = reached
             for place in range(count + 1):
                 search.node[at.TOKENS + place] = block[at.KEYS + order[place]]
     return best

@@ -9,22 +9,24 @@ A leaf has one row of `models` and of `sums` for each output that its tree has m
 
 from typing import NamedTuple
 
-import numpy as np
-
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.trees.inputs import Inputs
+from stream_learner.learners.trees.vectors import WIDTH
 from stream_learner.state import Table
 
+NOW, NEAR, FAR = range(3)  # the model as it is, and its two snapshots
+VERSIONS = 3
+GROWING_PLOTS, PLOTS = 2, 4  # of each member: for the tree that serves and its successor, and then for the snapshots
 BINS = 16  # for each field that a leaf watches; one more counts its missing numbers
-MOST_TOKENS = 8  # in one split
+MOST_TOKENS = 10  # in one split
 
 # A row of `nodes`. FIRST is the leaf's first split, and NEXT the one after this split for the events that it leaves.
-FIRST, NEXT, FIELD, THRESHOLD, TAKES_MISSING, SAW_MISSING, TOKEN_COUNT, TOKENS = range(8)
-NODE_WIDTH = TOKENS + MOST_TOKENS
+FIRST, NEXT, FIELD, THRESHOLD, TAKES_MISSING, SAW_MISSING, TOKENS = range(7)
+NODE_WIDTH = TOKENS + MOST_TOKENS  # a place without a token holds -1
 # A row of `models`: the mean target, and a linear model of the shared margin and the numbers, with its squared errors.
-MEAN, ERRORS, BIAS, GAIN, SLOPES = range(5)
-# A row of `leaves`: counters, then the means and then the variances of the numbers.
-DEPTH, AGE, MASS, SCALES = range(4)
+MEAN, ERRORS, BIAS, GAIN = range(4)
+SLOPES = WIDTH
+# A row of `leaves`.
+DEPTH, AGE, MASS, LEAF_WIDTH = range(4)
 # A row of `tallies`: counters, then a block for each watched field.
 PATIENCE, EVENTS, WEIGHT, WEIGHT_SQUARES, REVIEW_AT, BLOCKS = range(6)
 WATCHED, USED, IS_SET, KEYS = range(4)
@@ -37,18 +39,20 @@ LEAVES, OUTPUTS = range(2)
 
 
 class Grove(NamedTuple):
-    """What it takes to answer. Each member has two plots: one for the tree that serves, and one for its successor."""
+    """What it takes to answer."""
 
     nodes: Table
     models: Table
     shapes: Array  # [plots, 2]
-    serving: Array  # [members]: which of its two plots
+    regrown: Array  # [members]: how often a successor took over; they take turns in the member's two growing plots
+    serves_since: Array  # [members]: the tick at which the last one did
 
 
 class Growth(NamedTuple):
     """What it takes to learn, besides."""
 
     leaves: Table
+    spreads: Table  # of each leaf's numbers: a vector of means, one of variances, and so on
     tallies: Table  # these two change only while a leaf may split, so a grown tree makes small deltas
     sums: Table
     windows: Array  # [members]: ADWIN over the serving tree's loss
@@ -59,6 +63,7 @@ class Plan(NamedTuple):
     """The settings, as kernels take them."""
 
     link: int
+    members: int
     plot_leaves: int
     plot_rows: int
     watched: int  # fields, by each leaf
@@ -87,6 +92,26 @@ class Plot(NamedTuple):
     outputs: int
 
 
+class Pass(NamedTuple):
+    """Some events of a batch, before one version of the model."""
+
+    version: int
+    first: int
+    end: int
+
+
+@inline
+def serving(grove: Grove, member: int) -> int:
+    """The number of the plot. The successor's differs in the last bit."""
+    return int(GROWING_PLOTS * member + (grove.regrown[member] & 1))
+
+
+@inline
+def copied(plan: Plan, version: int, member: int) -> int:
+    """The number of a snapshot's plot."""
+    return (GROWING_PLOTS + version - NEAR) * plan.members + member
+
+
 @inline
 def below(value: float, limit: int) -> int:
     """A stored index, which is not to be trusted."""
@@ -99,31 +124,6 @@ def plot_of(grove: Grove, plan: Plan, number: int) -> Plot:
     if not (0 < leaves <= plan.plot_leaves and 0 < outputs <= plan.plot_rows and leaves * outputs <= plan.plot_rows):
         leaves = outputs = 0
     return Plot(number, number * plan.plot_leaves, number * plan.plot_rows, leaves, outputs)
-
-
-@inline
-def _takes(node: Array, inputs: Inputs, event: int) -> bool:
-    numbers = inputs.raw.shape[1]
-    field = below(node[FIELD], numbers + inputs.starts.shape[1])
-    if field < numbers:
-        value = inputs.raw[event, np.uint64(field)]
-        return bool(node[TAKES_MISSING] > 0 if np.isnan(value) else value > node[THRESHOLD])
-    found = False
-    for at in range(np.uint64(inputs.starts[event, field - numbers]), np.uint64(inputs.ends[event, field - numbers])):
-        for token in range(below(node[TOKEN_COUNT], MOST_TOKENS + 1)):
-            found |= (node[TOKENS + token] == inputs.slots[at]) & (inputs.values[at] > 0)
-    return found
-
-
-@inline
-def find_leaf(nodes: Array, plot: Plot, inputs: Inputs, event: int) -> int:
-    leaf, last, link = 0, 0, nodes[plot.first_leaf, FIRST]
-    while last + 1 <= link < plot.leaves:
-        last = int(link)
-        node = nodes[np.uint64(plot.first_leaf + last)]
-        is_taken = _takes(node, inputs, event)
-        leaf, link = last if is_taken else leaf, node[FIRST] if is_taken else node[NEXT]
-    return leaf
 
 
 @inline
@@ -157,6 +157,7 @@ def widen(grove: Grove, growth: Growth, plan: Plan, plot: Plot, outputs: int, ti
     if not plot.leaves:
         clear(nodes, plot.first_leaf, tick)
         clear(growth.leaves, plot.first_leaf, tick)
+        clear(growth.spreads, plot.first_leaf, tick)
         clear(growth.tallies, plot.first_leaf, tick)
     for row in range(plot.first_leaf, plot.first_leaf + leaves):
         for link in range(FIRST, NEXT + 1):

@@ -1,0 +1,170 @@
+"""The one kernel that Python calls: the shared linear model, then the trees, then a calibration.
+
+A calibration is right only for trees as fresh as those it was fitted on. So `near` and `far` are fitted in audits, on
+what snapshots of the model say about a sample of later events, and are then applied to the current model.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stream_learner.features.encoder import Encoded
+from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners import blend
+from stream_learner.learners.base import NEAR_EVENTS
+from stream_learner.learners.links import REGRESSION, write_answer
+from stream_learner.learners.trees import calibration, importance, members, shared, snapshots
+from stream_learner.learners.trees.calibration import Calibration
+from stream_learner.learners.trees.inputs import Aims, Inputs, Source, copy_fields, copy_target
+from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED, Room
+from stream_learner.learners.trees.shared import Shared
+from stream_learner.learners.trees.storage import FAR, NEAR, NOW, Grove, Growth, Pass, Plan
+from stream_learner.state import Table
+
+_AUDIT_ALL_UNTIL, _AUDITED_SHARE = 400, 1 / 8
+
+
+class Model(NamedTuple):
+    shared: Shared
+    grove: Grove
+    growth: Growth
+    calibration: Calibration
+    importance: Table  # all tables have this one's clock
+    scales: Array  # [versions, (means, deviations), the numbers and last the target], at the snapshot
+    taken_at: Array  # [versions]
+    negatives: Array  # how many targets were below zero
+
+
+class Work(NamedTuple):
+    inputs: Inputs
+    aims: Aims
+    opinions: Array  # [OPINIONS, events, outputs]
+    responses: Array  # [events, outputs]
+    terms: Array  # [outputs, the calibration's]
+    room: Room
+
+    @classmethod
+    def of(cls, events: Encoded, outputs: int, draws: Array) -> Self:
+        size, numbers = events.numbers.raw.shape
+        planes = np.empty((OPINIONS, size, outputs)), np.empty((size, outputs)), np.zeros((outputs, blend.WIDTH))
+        return cls(Inputs.room(events), Aims.room(size), *planes, Room.of(outputs, numbers, draws))
+
+
+@kernel
+def _opine(model: Model, plan: Plan, work: Work, over: Pass) -> None:
+    for plane in range(OPINIONS):
+        for event in range(over.first, over.end):
+            for output in range(work.aims.outputs[event]):
+                work.opinions[plane, event, output] = 0.0
+    if plan.is_linear:
+        shared.run(model.shared, plan.link, work.inputs, work.aims, over, work.opinions[SHARED], work.room.errors)
+    members.run(model.grove, model.growth, plan, work.inputs, work.aims, over, work.opinions, work.room)
+
+
+@inline
+def _read_part(model: Model, plan: Plan, source: Source, work: Work, first: int) -> int:
+    """Copy events up to the next at which a snapshot may be due, and return the end."""
+    lesson, clock = source.lesson, model.importance.clock[0]
+    for event in range(first, len(lesson.values)):
+        copy_fields(source, event, source.means[event], source.deviations[event], work.inputs, event)
+        is_learned = copy_target(
+            lesson, plan.link, event, lesson.means[event], lesson.deviations[event], work.aims, event
+        )
+        work.aims.ticks[event] = clock = clock + is_learned
+        if is_learned and (clock % NEAR_EVENTS == 0 or snapshots.far_is_due(clock, model.taken_at[FAR])):
+            return event + 1
+    return len(lesson.values)
+
+
+@inline
+def _write_answers(model: Model, link: int, source: Source, work: Work, part: Pass, out: Array) -> None:
+    lesson = source.lesson
+    for event in range(part.first, part.end):
+        mean, deviation = lesson.means[event], lesson.deviations[event]
+        write_answer(link, work.responses[event], work.aims.known[event], mean, deviation, out[event])
+        if link == REGRESSION and not model.negatives[0]:  # counts and prices are never negative
+            out[event, 0] = max(out[event, 0], 0.0)
+            if lesson.values[event] < 0:
+                model.negatives[0] = 1
+
+
+@inline
+def _read_sample(model: Model, plan: Plan, source: Source, work: Work, part: Pass, clock: int) -> int:
+    """Copy the audited events of a part to its start, in the scale of `part.version`, and return their end."""
+    lesson, aims, scale, row = source.lesson, work.aims, model.scales[part.version], part.first
+    for event in range(part.first, part.end):
+        if copy_target(lesson, plan.link, event, scale[0, -1], scale[1, -1], aims, row):
+            aims.ticks[row] = clock = clock + 1
+            share = max(_AUDIT_ALL_UNTIL / clock, _AUDITED_SHARE)
+            aims.weights[row] *= calibration.sampled(model.calibration, plan.link, aims.targets[row], share, clock)
+            if aims.weights[row] > 0:
+                copy_fields(source, event, scale[0], scale[1], work.inputs, row)
+                row += 1
+    return row
+
+
+@inline
+def _subtract_from_answer(plan: Plan, work: Work, event: int, share: float) -> None:
+    """The responses become the uncalibrated answer, less a share of what they were."""
+    for output in range(work.aims.outputs[event]):
+        margin = work.opinions[SHARED, event, output] + work.opinions[CORRECTION, event, output]
+        answer = margin if plan.is_linear or plan.is_boosted else work.opinions[MEANS, event, output]
+        work.responses[event, output] = answer - share * work.responses[event, output] if share else answer
+
+
+@inline
+def _hide_fields(model: Model, plan: Plan, work: Work, sample: Pass) -> None:
+    for event in range(sample.first, sample.end):
+        _subtract_from_answer(plan, work, event, 0.0)
+        importance.hide(
+            work.inputs, event, importance.field_to_hide(work.aims.ticks[event], plan.fields), model.scales[NEAR, 0]
+        )
+
+
+@inline
+def _note_importance(model: Model, plan: Plan, work: Work, sample: Pass) -> None:
+    for event in range(sample.first, sample.end):
+        _subtract_from_answer(plan, work, event, 1.0)
+        tick = work.aims.ticks[event]
+        field = importance.field_to_hide(tick, plan.fields)
+        importance.note(model.importance, field, work.responses[event], work.aims.outputs[event], tick)
+
+
+@inline
+def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> None:
+    clock = model.importance.clock[0]
+    is_far_due = snapshots.far_is_due(clock, model.taken_at[FAR])
+    is_near_due = snapshots.is_audited(clock) and (clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS))
+    for version in range(NEAR if is_near_due else FAR, FAR + is_far_due):
+        calibration.find_rare_class(model.calibration, plan.link)
+        snapshots.take(model.shared, model.grove, plan, version, model.taken_at[version], clock)
+        scale, model.taken_at[version] = model.scales[version], clock
+        for field in range(source.raw.shape[1]):
+            scale[0, field], scale[1, field] = source.means[event, field], source.deviations[event, field]
+        scale[0, -1], scale[1, -1] = source.lesson.means[event], source.lesson.deviations[event]
+
+
+@kernel
+def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out: Array) -> None:
+    """Answer each event, and then learn it if it has a target."""
+    first = np.int64(0)
+    while first < len(out):
+        clock, end = model.importance.clock[0], _read_part(model, plan, source, work, first)
+        clock_after, part = work.aims.ticks[end - 1], Pass(np.int64(NOW), first, end)
+        _opine(model, plan, work, part)
+        calibration.run(model.calibration, plan, horizon, work.opinions, work.aims, part, work.terms, work.responses)
+        _write_answers(model, plan.link, source, work, part, out)
+        if clock_after != clock:
+            for version in range(FAR if snapshots.is_audited(clock) else NOW, NOW, -1):
+                sample = Pass(version, first, _read_sample(model, plan, source, work, Pass(version, first, end), clock))
+                _opine(model, plan, work, sample)
+                calibration.run(
+                    model.calibration, plan, version, work.opinions, work.aims, sample, work.terms, work.responses
+                )
+                if version == NEAR:
+                    _hide_fields(model, plan, work, sample)
+                    _opine(model, plan, work, sample)
+                    _note_importance(model, plan, work, sample)
+            model.importance.clock[0] = clock_after
+            _take_snapshots(model, plan, source, end - 1)
+        first = end
