@@ -10,12 +10,14 @@ import typer
 from stream_learner.cli.terminal import (
     AsJson,
     DataPath,
+    Lines,
     ModelPath,
     announce_compiling,
     progress,
     protect_inputs,
     reads_a_file,
     say,
+    short,
     show,
     warn,
 )
@@ -92,7 +94,7 @@ def predict(
 @app.command(rich_help_panel=_PANEL)
 def inspect(
     model: ModelPath,
-    top: Annotated[int, typer.Option(min=0, help="How many coefficients to show. JSON has them all.")] = 20,
+    top: Annotated[int, typer.Option(min=0, help="How many coefficients, fields or rules to show. JSON has all.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show what a model has learned."""
@@ -101,10 +103,27 @@ def inspect(
     pipeline, header = files.load(model)
     described = pipeline.describe()
     for found in () if as_json else described["models"].values():
-        if (scaled := found.pop("scaled_coefficients", None)) is not None:
-            found["coefficients"] = _largest(found["coefficients"], scaled, top)
-            found["collisions"] = [" = ".join(names) for names in found.get("collisions", [])[:top]]
+        _shorten(found, top)
     show(described | {"version": header.version, "offsets": header.position.offsets}, as_json)
+
+
+def _shorten(found: dict[str, Any], top: int) -> None:
+    if (scaled := found.pop("scaled_coefficients", None)) is not None:
+        found["coefficients"] = _largest(found["coefficients"], scaled, top)
+        found["collisions"] = [" = ".join(names) for names in found.get("collisions", [])[:top]]
+    if "importance" in found:
+        found["importance"] = Lines(f"{share:6.1%}  {name}" for name, share in list(found["importance"].items())[:top])
+    if "rules" in found:
+        rules = sorted(found["rules"], key=lambda rule: -rule["events"])
+        found["rules"] = Lines(map(_sentence, rules[:top]))
+        if len(rules) > top:
+            found["rules"].append(f"and {len(rules) - top:,} more")
+
+
+def _sentence(rule: dict[str, Any]) -> str:
+    start = f"if {' and '.join(rule['if'])} then" if rule["if"] else "always"
+    chance = f"{rule['probability']:.0%} of " if "probability" in rule else ""
+    return f"{start} {short(rule['then'])} ({chance}{rule['events']:,} events)"
 
 
 def _largest(coefficients: dict[str, Any], scaled: dict[str, Any], count: int) -> dict[str, Any]:

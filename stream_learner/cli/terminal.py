@@ -73,13 +73,17 @@ def warn(lines: Iterable[str]) -> None:
         say(f"warning: {line}")
 
 
+class Lines(list[str]):
+    """Items that `show` puts on a line each."""
+
+
 def show(report: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(report) if as_json else "\n".join(map(printable, _outline(report, ""))))
 
 
 def _outline(report: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in report.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
+        if isinstance(value, list) and value and (isinstance(value, Lines) or isinstance(value[0], dict)):
             yield f"{indent}{key}:"
             yield from (f"{indent}  {short(item)}" for item in value)
         elif isinstance(value, dict) and (len(short(value)) > 90 or any(isinstance(v, dict) for v in value.values())):

@@ -70,11 +70,20 @@ def confusion(axes: Any, table: dict[str, dict[str, int]]) -> None:
     axes.set(xlabel="predicted", ylabel="true")
 
 
-def coefficients(axes: Any, largest_first: dict[str, float]) -> None:
+def _bars(axes: Any, largest_first: dict[str, float]) -> None:
     names, values = zip(*list(largest_first.items())[:_BARS][::-1], strict=True)
     axes.barh(range(len(names)), values, color=["C0" if value > 0 else "C1" for value in values])
     axes.set_yticks(range(len(names)), map(name, names))
+
+
+def coefficients(axes: Any, largest_first: dict[str, float]) -> None:
+    _bars(axes, largest_first)
     axes.set(xlabel="coefficient, on scaled features")
+
+
+def importance(axes: Any, largest_first: dict[str, float]) -> None:
+    _bars(axes, largest_first)
+    axes.set(xlabel="share of the variance that fields add to the answer")
 
 
 def residuals(axes: Any, rows: Array) -> None:

@@ -85,6 +85,8 @@ def of_run(
             page.chart("Q-Q plot of the residuals", charts.quantiles, sample.rows)
         if largest := not_zero(described[model].get("scaled_coefficients", {})):
             page.chart("Top coefficients", charts.coefficients, largest)
+        if importance := not_zero(described[model].get("importance", {})):
+            page.chart("Importance", charts.importance, importance)
         if points is not None:
             _add_plane(page, pipeline, model, plane, points)
     return page.html()

@@ -13,6 +13,7 @@ VARIANTS = {
     "kmeans": [{"half_life": 500}, {"distance": "tanimoto"}],
     "logistic": [{"bins": False}, PENALISED],
     "linear": [PENALISED, {"solver": "exact"}],
+    "tree": [{"leaf": "constant", "grace": 20, "memory_mb": 0.5}],
     "mlp": [{"hidden": [16, 8]}],
     "svm": [{"kernel": "linear"}],
     "knn": [{"window": 200, "weighting": "distance", "distance": "cosine"}],

@@ -18,9 +18,10 @@ _LEAST_WEIGHT = 0.005
 _SMOOTHING = 0.005  # of the leaves' class shares
 _LARGEST_TERM = 50.0
 _FADING = 0.75  # of the latest errors
-_KEEP = (1 - 8e-4, 1 - 1e-3, 1 - 1e-4)  # by horizon: of the fit's memory, at each event that it is fitted on
+_KEEP = (1 - 8e-4, 1 - 7e-4, 1 - 1e-4)  # by horizon: of the fit's memory, at each event that it is fitted on
 _FIT_ALL_UNTIL, _FITTED_SHARE = 1000, 1 / 4  # for `next`
-_RARE = 0.25
+_RARE = 0.25  # a class with a lower share is boosted up to it
+_JOLTING, _SETTLING = 4.0, 4000  # a boost, and events
 
 
 class Calibration(NamedTuple):
@@ -29,13 +30,14 @@ class Calibration(NamedTuple):
     base_rates: Array  # likewise: their margins
     recent: Array  # each output's fading error
     boosts: Array  # of a binary task: how much more often each class is sampled
+    pace: Array  # one number: the share of their usual steps that the linear models take
 
     @classmethod
     def of(cls, plan: Plan, classes: int) -> Self:
         trust = 1.0 if plan.is_boosted else 0.7 * plan.is_linear
         fits = np.array([blend.new_blend([trust, trust, 1 - trust, 0.0, 0.0])] * VERSIONS)
         masses, base_rates = np.zeros((2, VERSIONS, max(classes, 1)))
-        return cls(fits, masses, base_rates, np.zeros(max(classes, 1)), np.ones(2))
+        return cls(fits, masses, base_rates, np.zeros(max(classes, 1)), np.ones(2), np.ones(1))
 
 
 @inline
@@ -46,10 +48,12 @@ def sampled(state: Calibration, link: int, target: float, share: float, tick: in
 
 
 @inline
-def find_rare_class(state: Calibration, link: int) -> None:
+def find_rare_class(state: Calibration, link: int, clock: int) -> None:
+    """Once the models have settled, shorten their steps, or each event of that class would jolt all later scores."""
     masses = state.masses[NOW]
     for label in range(2 if link == BINARY else 0):
         state.boosts[label] = max(_RARE * (masses[0] + masses[1]) / (masses[label] + 1), 1.0)
+    state.pace[0] = min(max(_JOLTING / max(state.boosts[0], state.boosts[1]), _SETTLING / clock), 1.0)
 
 
 @inline

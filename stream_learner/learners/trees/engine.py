@@ -4,7 +4,7 @@ A calibration is right only for trees as fresh as those it was fitted on. So `ne
 what snapshots of the model say about a sample of later events, and are then applied to the current model.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from stream_learner.learners.trees.shared import Shared
 from stream_learner.learners.trees.storage import FAR, NEAR, NOW, Grove, Growth, Pass, Plan
 from stream_learner.state import Table
 
-_AUDIT_ALL_UNTIL, _AUDITED_SHARE = 400, 1 / 8
+_NOW = cast(int, np.int64(NOW))  # a plain one would get its own compiled copy of each helper
+_AUDIT_ALL_UNTIL, _AUDITED_SHARE = 300, 1 / 10
 
 
 class Model(NamedTuple):
@@ -56,8 +57,9 @@ def _opine(model: Model, plan: Plan, work: Work, over: Pass) -> None:
         for event in range(over.first, over.end):
             for output in range(work.aims.outputs[event]):
                 work.opinions[plane, event, output] = 0.0
+    pace = work.room.pace[0] = model.calibration.pace[0]
     if plan.is_linear:
-        shared.run(model.shared, plan.link, work.inputs, work.aims, over, work.opinions[SHARED], work.room.errors)
+        shared.run(model.shared, plan.link, work.inputs, work.aims, over, pace, work.opinions[SHARED], work.room.errors)
     members.run(model.grove, model.growth, plan, work.inputs, work.aims, over, work.opinions, work.room)
 
 
@@ -134,9 +136,11 @@ def _note_importance(model: Model, plan: Plan, work: Work, sample: Pass) -> None
 def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> None:
     clock = model.importance.clock[0]
     is_far_due = snapshots.far_is_due(clock, model.taken_at[FAR])
-    is_near_due = snapshots.is_audited(clock) and (clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS))
+    is_near_due = snapshots.is_audited(clock, model.calibration.pace[0] < 1) and (
+        clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS)
+    )
     for version in range(NEAR if is_near_due else FAR, FAR + is_far_due):
-        calibration.find_rare_class(model.calibration, plan.link)
+        calibration.find_rare_class(model.calibration, plan.link, clock)
         snapshots.take(model.shared, model.grove, plan, version, model.taken_at[version], clock)
         scale, model.taken_at[version] = model.scales[version], clock
         for field in range(source.raw.shape[1]):
@@ -147,15 +151,15 @@ def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> Non
 @kernel
 def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out: Array) -> None:
     """Answer each event, and then learn it if it has a target."""
-    first = np.int64(0)
+    first = len(out) * 0
     while first < len(out):
         clock, end = model.importance.clock[0], _read_part(model, plan, source, work, first)
-        clock_after, part = work.aims.ticks[end - 1], Pass(np.int64(NOW), first, end)
+        clock_after, part = work.aims.ticks[end - 1], Pass(_NOW, first, end)
         _opine(model, plan, work, part)
         calibration.run(model.calibration, plan, horizon, work.opinions, work.aims, part, work.terms, work.responses)
         _write_answers(model, plan.link, source, work, part, out)
         if clock_after != clock:
-            for version in range(FAR if snapshots.is_audited(clock) else NOW, NOW, -1):
+            for version in range(FAR if snapshots.is_audited(clock, model.calibration.pace[0] < 1) else NOW, NOW, -1):
                 sample = Pass(version, first, _read_sample(model, plan, source, work, Pass(version, first, end), clock))
                 _opine(model, plan, work, sample)
                 calibration.run(

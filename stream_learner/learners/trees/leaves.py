@@ -17,7 +17,7 @@ from stream_learner.learners.trees.vectors import WIDTH, add_to_weights, load, w
 _MEAN_MEMORY, _SCALE_MEMORY = 10_000.0, 1000.0  # events
 _INHERITED_EVENTS = 4  # what the parent's scale is worth
 _LEAST_VARIANCE = 0.1
-_DECAY = 0.999
+_FORGETTING = 0.001
 _GAIN_STEP = 0.3
 _ABOVE_DENORMAL = 1e-30
 
@@ -56,9 +56,11 @@ def aim_step(age: float, spreads: Array, z: Array, direction: Array) -> tuple[fl
 
 
 @inline
-def descend(model: Array, rate: float, error: float, shared: float, direction: Array, aim: tuple[float, float]) -> None:
-    squares = model[at.ERRORS] = _DECAY * model[at.ERRORS] + error * error
-    step = rate * error / math.sqrt(squares + 1)
+def descend(
+    model: Array, rate: float, pace: float, error: float, shared: float, direction: Array, aim: tuple[float, float]
+) -> None:
+    squares = model[at.ERRORS] = (1 - _FORGETTING * pace * pace) * model[at.ERRORS] + error * error
+    step = rate * pace * error / math.sqrt(squares + 1)
     model[at.BIAS] += step * aim[1]
     model[at.GAIN] += step * _GAIN_STEP * shared / (1 + abs(shared))
     add_to_weights(model, direction, (len(model) - at.SLOPES) // WIDTH, step * aim[0])

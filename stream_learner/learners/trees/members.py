@@ -32,6 +32,7 @@ class Room(NamedTuple):
     errors: Array
     targets: Array
     direction: Array  # [numbers]
+    pace: Array  # as in `Calibration`
     search: Search
     trail: Trail
     draws: Array  # from `resampling_weights`
@@ -45,6 +46,7 @@ class Room(NamedTuple):
             errors,
             targets,
             np.empty(padded(numbers), np.float32),
+            np.empty(1),
             Search.room(outputs),
             Trail.room(),
             draws,
@@ -113,7 +115,9 @@ def _fit_leaf(leaf: Array, spreads: Array, models: Array, plan: Plan, z: Array, 
         for output in range(np.uint64(len(models))):
             if abs(room.errors[output]) >= NEGLIGIBLE_ERROR:
                 error = turn.weight * room.errors[output]
-                leaves.descend(models[output], plan.step, error, turn.shared[output], room.direction, direction)
+                leaves.descend(
+                    models[output], plan.step, room.pace[0], error, turn.shared[output], room.direction, direction
+                )
 
 
 @inline
@@ -164,14 +168,14 @@ def _meet(
         for is_successor in range(int(is_learned and regrowth.has_successor(growth.contests[member])), -1, -1):
             plot, place = at.plot_of(grove, plan, number ^ is_successor), event - np.uint64(party.first)
             leaf, split = (trail.leaves[place], trail.splits[place]) if plot.number == walked else (0, 0)
-            leaf = walk(nodes, plot, inputs, np.int64(event), leaf, split)
+            leaf = walk(nodes, plot, inputs, int(np.int64(event)), leaf, split)
             _ask(grove.models.rows, plan, plot, leaf, outputs, shared, inputs.z[event], room)
             if not is_learned:
                 continue
             if plot.outputs < outputs:
                 at.widen(grove, growth, plan, plot, outputs, tick)
                 plot, walked = at.plot_of(grove, plan, plot.number), -1
-                leaf = walk(nodes, plot, inputs, np.int64(event), leaf * 0, split * 0)
+                leaf = walk(nodes, plot, inputs, int(np.int64(event)), leaf * 0, split * 0)
             rival_loss, loss = loss, _measure(plan, opinions, event, outputs, target, room)
             if weight > 0 and plot.outputs == outputs:
                 turn = _Turn(event, target, weight, loss, tick, shared)

@@ -33,21 +33,26 @@ class _Range(NamedTuple):
         has_missing = self.has_missing and (node[at.TAKES_MISSING] > 0) == is_taken
         return _Range(low, high, has_missing, self.saw_missing or node[at.SAW_MISSING] > 0)
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, deviation: float) -> str:
+        """Bounds are rounded to a ten-thousandth of the number's deviation."""
         if self.low >= min(self.high, BEYOND_ALL):
             return f"{name} is missing"
         has_low, has_high = self.low > -math.inf, self.high < BEYOND_ALL
         if not (has_low or has_high):
             return f"{name} is not missing"
-        text = f"{name} <= {self.high:.12g}" if has_high else f"{name} > {self.low:.12g}"
-        text = f"{self.low:.12g} < {text}" if has_low and has_high else text
+        places = 4 - math.floor(math.log10(deviation)) if deviation > 0 else 15
+        low, high = (
+            f"{round(float(bound), places):.15g}" if abs(bound) < 1e300 else f"{bound:g}" for bound in self[:2]
+        )
+        text = f"{name} <= {high}" if has_high else f"{name} > {low}"
+        text = f"{low} < {text}" if has_low and has_high else text
         return f"({text} or missing)" if self.has_missing and self.saw_missing else text
 
 
 class RuleWriter:
     def __init__(self, layout: Layout, legend: Legend) -> None:
         self._fields, self._numbers = field_names(layout), len(layout.numbers)
-        self._names = defaultdict(list)
+        self._deviations, self._names = legend.scale.deviations, defaultdict(list)
         for name, slot in legend.slots.items():
             self._names[slot].append(name)
 
@@ -60,13 +65,16 @@ class RuleWriter:
             if not last + 1 <= link < len(nodes) or int(link) in seen:
                 yield (
                     leaf,
-                    [key if isinstance(key, str) else span.text(self._fields[key]) for key, span in path.items()],
+                    [self._text(key, span) for key, span in path.items()],
                 )
                 continue
             last, node = int(link), nodes[int(link)]
             seen.add(last)
             pending.append((last, last, node[at.FIRST], self._extended(path, node, True)))
             pending.append((leaf, last, node[at.NEXT], self._extended(path, node, False)))
+
+    def _text(self, key: int | str, span: _Range) -> str:
+        return key if isinstance(key, str) else span.text(self._fields[key], self._deviations[key])
 
     def _extended(self, path: dict[int | str, _Range], node: Array, is_taken: bool) -> dict[int | str, _Range]:
         field = int(node[at.FIELD]) % len(self._fields)

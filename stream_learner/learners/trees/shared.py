@@ -85,7 +85,7 @@ def _descend(
     model: Shared, inputs: Inputs, event: int, output: int, missing: int, error: float, rate: float, tick: int
 ) -> None:
     row, z, model.dense.stamps[output] = model.dense.rows[output], inputs.z[event], tick
-    add_to_weights(row, z, len(z) // WIDTH, _step(row, np.int64(0), error, rate))
+    add_to_weights(row, z, len(z) // WIDTH, _step(row, _WEIGHT, error, rate))
     for field in range(inputs.raw.shape[1] if missing else 0):
         if np.isnan(inputs.raw[event, field]):
             _step(row, WIDTH + len(z) + 2 * field, error, rate)
@@ -93,11 +93,13 @@ def _descend(
         for token in range(inputs.spans[event, run, 0], inputs.spans[event, run, 1]):
             slot = np.uint64(inputs.slots[token] + output)
             model.table.stamps[slot] = tick
-            _step(model.table.rows[slot], np.int64(0), error * _value(inputs, token), rate)
+            _step(model.table.rows[slot], _WEIGHT, error * _value(inputs, token), rate)
 
 
 @inline
-def run(model: Shared, link: int, inputs: Inputs, aims: Aims, over: Pass, margins: Array, errors: Array) -> None:
+def run(
+    model: Shared, link: int, inputs: Inputs, aims: Aims, over: Pass, pace: float, margins: Array, errors: Array
+) -> None:
     """Write each event's row of `margins`. The current version then learns the event."""
     for event in range(over.first, over.end):
         outputs, missing = aims.outputs[event], _count_missing(inputs, event)
@@ -107,7 +109,7 @@ def run(model: Shared, link: int, inputs: Inputs, aims: Aims, over: Pass, margin
         for output in range(outputs):
             errors[output] = margins[event, output]
         respond(link, errors, outputs)
-        rate = _RATES[link] / math.sqrt(length)
+        rate = pace * _RATES[link] / math.sqrt(length)
         for output in range(outputs):
             error = aim(link, aims.targets[event], output) - errors[output]
             if abs(error) >= NEGLIGIBLE_ERROR:

@@ -14,9 +14,9 @@ _FIRST_SNAPSHOT = 8  # events
 
 
 @inline
-def is_audited(clock: int) -> bool:
-    """Whether the event after this many is: all of a young stream, and then one stretch in four."""
-    return clock < 3 * NEAR_EVENTS or clock // NEAR_EVENTS % 4 == 0
+def is_audited(clock: int, has_rare_class: bool) -> bool:
+    """Whether the event after this many is: one stretch in four, unless events of some class are still few."""
+    return has_rare_class or clock < 3 * NEAR_EVENTS or clock // NEAR_EVENTS % 4 == 0
 
 
 @inline

@@ -57,7 +57,7 @@ def walk(nodes: Array, plot: Plot, inputs: Inputs, event: int, leaf: int, split:
 
 @inline
 def walk_together(nodes: Array, plot: Plot, inputs: Inputs, first: int, count: int, trail: Trail) -> None:
-    """A level at a time and without branches. One event alone would wait for each step, and guess half of them wrong."""
+    """A level at a time, without branches. One event alone would wait for each step, and guess half of them wrong."""
     leaves, splits, walking = trail
     for place in range(np.uint64(count)):
         leaves[place], splits[place], walking[place] = 0, 0, place
@@ -66,7 +66,7 @@ def walk_together(nodes: Array, plot: Plot, inputs: Inputs, first: int, count: i
         for index in range(np.uint64(count)):
             place = walking[index]
             split = splits[place] = next_split(nodes, plot, leaves[place], splits[place])
-            is_taken = _takes(nodes, np.uint64(plot.first_leaf + split), inputs, first + np.int64(place))
+            is_taken = _takes(nodes, np.uint64(plot.first_leaf + split), inputs, first + int(np.int64(place)))
             leaves[place] += is_taken * (split - leaves[place])
             walking[np.uint64(going_on)] = place
             going_on += next_split(nodes, plot, leaves[place], split) > 0
