@@ -17,11 +17,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 
 benchmark: .venv/.benchmark
-	$(BIN)/python -m benchmarks.library
-	$(BIN)/python -m benchmarks.service
-	$(BIN)/python -m benchmarks.monitoring
-	$(BIN)/python -m benchmarks.files
-	$(BIN)/python -m benchmarks.join
+	$(BIN)/python -m benchmarks $(ARGS)
 
 EXTRAS_demo := fast,local
 EXTRAS_test := fast,local,test

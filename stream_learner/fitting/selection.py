@@ -1,7 +1,7 @@
 """Choosing a model's settings: from a grid, or along a regularisation path."""
 
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -34,7 +34,15 @@ def with_changes(config: ModelConfig, changes: dict[str, Any]) -> ModelConfig:
     content = config.model_part()
     name, settings = next(iter(config.models.items()))
     given = settings.model_dump(exclude_unset=True)
-    content["models"][name] = given | changes
+    for key, value in changes.items():
+        *wrappers, setting = key.split(".")  # of.k is a setting of the members
+        inner, model = given, cast(Any, settings)
+        for wrapper in wrappers:
+            if not isinstance(model := getattr(model, wrapper, None), LearnerSettings):
+                raise ConfigError(f"the grid: {key}: {wrapper} is not a model inside the first one")
+            inner = inner.setdefault(wrapper, model.model_dump(exclude_unset=True))
+        inner[setting] = value
+    content["models"][name] = given
     return validate(ModelConfig, content, "the grid")
 
 

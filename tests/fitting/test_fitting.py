@@ -116,6 +116,14 @@ def test_a_grid_chooses_any_learners_settings(run, tmp_path):
     )
 
 
+def test_a_grid_reaches_the_members_of_an_ensemble(run):
+    config = streams.config("bagging", members=2, of={"kind": "naive_bayes"})
+    assert run("validate", config, streams.events(600), "--grid", "of.smoothing=100000,1")["chosen"] == {
+        "of.smoothing": 1
+    }
+    assert "not a model" in run("validate", config, streams.events(9), "--grid", "members.k=1", fails=True)
+
+
 def test_evaluate_counts_a_class_that_was_never_learned_as_missed(run, cli, tmp_path):
     config = streams.config(features={"category": ["c"]}, label={"field": "y", "task": "multiclass"})
     run("train", config, [{"c": name, "y": name} for name in "ab" * 50], "-o", tmp_path / "model")
