@@ -165,7 +165,7 @@ def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out:
                 calibration.run(
                     model.calibration, plan, version, work.opinions, work.aims, sample, work.terms, work.responses
                 )
-                if version == NEAR:
+                if version == NEAR and clock // NEAR_EVENTS % 8 == 0:  # importance needs fewer events
                     _hide_fields(model, plan, work, sample)
                     _opine(model, plan, work, sample)
                     _note_importance(model, plan, work, sample)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from stream_learner.features.encoder import Layout
 from stream_learner.jit import Array
@@ -49,6 +49,10 @@ class _Range(NamedTuple):
         return f"({text} or missing)" if self.has_missing and self.saw_missing else text
 
 
+# By field and split. A field's range, and all the tokens that it must lack, are gathered under split 0.
+_Path: TypeAlias = dict[tuple[int, int], Any]
+
+
 class RuleWriter:
     def __init__(self, layout: Layout, legend: Legend) -> None:
         self._fields, self._numbers = field_names(layout), len(layout.numbers)
@@ -58,7 +62,7 @@ class RuleWriter:
 
     def conditions(self, nodes: Array) -> Iterator[tuple[int, list[str]]]:
         """Each leaf of a tree, with what an event must meet to reach it."""
-        pending: list[tuple[int, int, float, dict[int | str, _Range]]] = [(0, 0, nodes[0, at.FIRST], {})]
+        pending: list[tuple[int, int, float, _Path]] = [(0, 0, nodes[0, at.FIRST], {})]
         seen = set()  # in a forged model, paths could meet again and again
         while pending:
             leaf, last, link, path = pending.pop()
@@ -70,20 +74,22 @@ class RuleWriter:
                 continue
             last, node = int(link), nodes[int(link)]
             seen.add(last)
-            pending.append((last, last, node[at.FIRST], self._extended(path, node, True)))
-            pending.append((leaf, last, node[at.NEXT], self._extended(path, node, False)))
+            pending.append((last, last, node[at.FIRST], self._extended(path, last, node, True)))
+            pending.append((leaf, last, node[at.NEXT], self._extended(path, last, node, False)))
 
-    def _text(self, key: int | str, span: _Range) -> str:
-        return key if isinstance(key, str) else span.text(self._fields[key], self._deviations[key])
+    def _text(self, key: tuple[int, int], found: _Range | list[str]) -> str:
+        field, split = key
+        if isinstance(found, _Range):
+            return found.text(self._fields[field], self._deviations[field])
+        return "not " * (split == 0) + (found[0] if len(found) == 1 else f"({' or '.join(sorted(found))})")
 
-    def _extended(self, path: dict[int | str, _Range], node: Array, is_taken: bool) -> dict[int | str, _Range]:
+    def _extended(self, path: _Path, split: int, node: Array, is_taken: bool) -> _Path:
         field = int(node[at.FIELD]) % len(self._fields)
         if field < self._numbers:
-            return path | {field: path.get(field, _Range()).cut(node, is_taken)}
-        slots = [slot for slot in node[at.TOKENS :] if slot >= 0]
-        names = sorted(name for slot in slots for name in self._token_names(self._fields[field], int(slot)))
-        text = names[0] if len(names) == 1 else f"({' or '.join(names)})"
-        return path | {text if is_taken else f"not {text}": _Range()}
+            return path | {(field, 0): path.get((field, 0), _Range()).cut(node, is_taken)}
+        slots, key = [int(slot) for slot in node[at.TOKENS :] if slot >= 0], (field, split * is_taken)
+        names = [name for slot in slots for name in self._token_names(self._fields[field], slot)]
+        return path | {key: path.get(key, []) + names}
 
     def _token_names(self, field: str, slot: int) -> list[str]:
         """Tokens of other fields may share the slot. One too rare for its name to be kept goes by its slot."""
