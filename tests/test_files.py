@@ -84,6 +84,7 @@ def test_every_form_gives_the_clean_result(name, tmp_path, config, cli, expected
     assert (report["events"], report["rejected"], report["missing"]) == (60, 0, {"price.idx": 7})
     assert snapshot(Pipeline.load(model)) == snapshot(expected)
     assert lines_of(cli("predict", model, path)) == expected.predict(EVENTS).to_dicts()
+    assert lines_of(cli("predict", model, path, "--reasons", 2)) == expected.predict(EVENTS, reasons=2).to_dicts()
     guessed = load_config(write(tmp_path, "guessed.yaml", cli("init", path, "--label", "y").out))
     assert [field.lower() for field in guessed.features.number] == FEATURES["number"]
     assert [field.lower() for field in guessed.features.fields] == HEADER[:4]

@@ -67,10 +67,13 @@ def predict(
     threshold: Annotated[
         float | None, typer.Option(min=0, max=1, help="Predict the positive class above this score.")
     ] = None,
+    reasons: Annotated[int, typer.Option(min=0, help="How many of the fields that weighed most to name.")] = 0,
 ) -> None:
     """Print a prediction for each event of a file, as JSON Lines."""
     from stream_learner.account import Account
     from stream_learner.events.files import EventFile
+    from stream_learner.fitting.ahead import decoded_ahead
+    from stream_learner.fitting.sources import Chunk
     from stream_learner.pipeline import Pipeline
 
     announce_compiling()
@@ -81,8 +84,8 @@ def predict(
     with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)
         with progress("Predicting", quiet=sys.stdout.isatty()) as advance:
-            for chunk in file.chunks(pipeline.config.number_fields):
-                results = pipeline.predict(chunk, horizon)  # type: ignore[arg-type]  # checked there
+            for chunk, _ in decoded_ahead(pipeline.config, map(Chunk, file.chunks(pipeline.config.number_fields))):
+                results = pipeline.predict(chunk, horizon, reasons=reasons)  # type: ignore[arg-type]  # checked there
                 account.add(results)
                 sys.stdout.buffer.write(results.to_json_lines())
                 advance(file.fraction_read, account.events)
