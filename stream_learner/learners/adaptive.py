@@ -55,6 +55,7 @@ from stream_learner.merge import Merge, Rows
 from stream_learner.state import Table
 
 _MARGIN_LIMITS = (10.0, 15.0, 30.0)  # by link: a lane's margin is clipped here before the blend sees it
+_RECORD_SHARE, _RELIABLY = 1 / 100, 0.6
 _FLAG_TOLERANCE = 0.01
 _FORGETTING = (1e-4, 8e-4, 0.0)
 _AVERAGED_SHARES = (1 / 4, 1 / 4, 1 / 16)  # by link, since a class tells less than a number: of the stream so far
@@ -64,9 +65,9 @@ _FIT_ALL_UNTIL, _FITTED_SHARE, _RARE_SHARE = 2000, 0.25, 0.1
 
 
 @inline
-def _least_margin(state: State, link: int, mean: float, deviation: float) -> float:
-    """Counts and prices are never negative. Until a target is, a lane that would answer below zero answers zero."""
-    return -mean / deviation if link == REGRESSION and deviation > 0 and not state.negatives[0] else -np.inf
+def _least_margin(floor: float, mean: float, deviation: float) -> float:
+    """A lane that would answer below the floor answers the floor."""
+    return (floor - mean) / deviation if deviation > 0 else -np.inf
 
 
 @inline
@@ -125,11 +126,25 @@ def _lane_errors(task: Task, outputs: int, target: float, weight: float, row: Ro
 
 
 @inline
+def _note_far_record(state: State, link: int, outputs: int, target: float, row: Row) -> None:
+    centre, lean = 0.0 if link == REGRESSION else 1 / max(outputs, 2), 0.0
+    for output in range(outputs):
+        for lane in range(LANES):
+            margin = state.blends[FAR, blend.WEIGHTS, lane] * row.margins[output, lane]
+            lean += margin * (aim(link, target, output) - centre)
+    state.far_record[0] += _RECORD_SHARE * (np.sign(lean) - state.far_record[0])
+
+
+@inline
 def _take_snapshots(state: State, events: Encoded, lesson: Lesson, event: int) -> None:
     tick, far, scaling = state.ticks[NEXT], state.ticks[FAR], state.far_scaling
     if tick % NEAR_EVENTS == 0:
         take_snapshot(state, NEAR)
-    if tick >= max(8, far + far // 2):
+    has_flipped = state.far_record[0] < -_RELIABLY
+    if has_flipped:  # a fit that never forgets would doubt the model until the stream had grown severalfold
+        blend.forget(state.blends[FAR])
+        state.far_record[0] = 0.0
+    if has_flipped or tick >= max(8, far + far // 2):
         take_snapshot(state, FAR)
         for field in range(len(scaling) - 1):
             scaling[field, 0], scaling[field, 1] = (
@@ -166,13 +181,12 @@ def _run(
         label = int(target) if link != REGRESSION and np.isfinite(target) else 0
         known = lesson.outputs[event] if link == MULTICLASS else 1
         outputs = max(known, label + 1) if link == MULTICLASS else 1  # more, at the first event of a class
-        least = _least_margin(state, link, mean, deviation)
+        least = _least_margin(lesson.floors[event], mean, deviation)
         size = _features(state, task, events, event, False, row)
         lane_margins(state, task, NEXT, horizon != NEXT, size, outputs, row)
         _answer(state, link, NEXT, horizon, known, least, row)
         write_answer(link, row.responses, known, mean, deviation, out[event])
-        if least > -np.inf:
-            out[event, 0] = max(out[event, 0], 0.0)
+        out[event, 0] = max(out[event, 0], lesson.floors[event])
         if not np.isfinite(target):
             continue
         if outputs > known:
@@ -180,9 +194,8 @@ def _run(
             _answer(state, link, NEXT, NEXT, outputs, least, row)
         far_target, pace = target, _pace(state, link)
         _take_snapshots(state, events, lesson, event)
-        far_least = _least_margin(state, link, state.far_scaling[-1, 0], state.far_scaling[-1, 1])
+        far_least = _least_margin(lesson.floors[event], state.far_scaling[-1, 0], state.far_scaling[-1, 1])
         if link == REGRESSION:
-            state.negatives[0] += target < 0
             far_target = standardised(target, state.far_scaling[-1, 0], state.far_scaling[-1, 1])
             target = standardised(target, mean, deviation)
         _fit_blend(state, link, NEXT, outputs, target, weight, pace, row)
@@ -195,6 +208,7 @@ def _run(
             _fit_blend(state, link, NEAR, outputs, target, weight / share, pace, near)
             lane_margins(state, task, FAR, True, _features(state, task, events, event, True, far), outputs, far)
             _answer(state, link, FAR, FAR, outputs, far_least, far)
+            _note_far_record(state, link, outputs, far_target, far)
             _fit_blend(state, link, FAR, outputs, far_target, weight / share, pace, far)
         state.table.clock[0] = state.ticks[NEXT] = tick + 1
         longest = load(_AVERAGED_EVENTS, 0) + NEAR_EVENTS * (1 / pace - 1)
@@ -240,7 +254,7 @@ class Adaptive(LinearModel):
             np.zeros(len(counts)),
             np.zeros((len(layout.numbers) + 1, 2)),
             np.zeros(len(layout.numbers), np.int64),
-            np.zeros(1, np.int64),
+            np.zeros(1),
             counts,
         )
 
@@ -258,7 +272,7 @@ class Adaptive(LinearModel):
         ticks, averaging, bases, far_scaling = (
             merge.arrays(name)[1] for name in ("ticks", "averaging", "base_margins", "far_scaling")
         )
-        merge.add("masses", "negatives", "other_values")
+        merge.add("masses", "other_values")
         merge.average("blends")
         if ticks[FAR] > state.ticks[FAR]:
             state.far_scaling[:] = far_scaling

@@ -64,6 +64,12 @@ def add(
 
 
 @inline
+def forget(blend: Array) -> None:
+    for row in range(_TARGET + 1):
+        store(blend, row, _row(blend, row) * 0)
+
+
+@inline
 def sweep(blend: Array, floor: float) -> None:
     slopes = _row(blend, _TARGET) + _RIDGE * (_row(blend, _PRIOR) - _row(blend, WEIGHTS))
     for row in range(INPUTS):

@@ -19,6 +19,7 @@ _OFFSET, _OWN_CURVATURE, _JOINT_CURVATURE = range(3)
 _SLOPE_RIDGE, _OFFSET_RIDGE = 1.0, 3.0
 _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 100.0
 _LONGEST_STEP = 0.5
+_ENOUGH_EVENTS, _LEAST_PACE = 10, 0.1  # the memory is longer while it holds fewer of the rarer of two classes
 
 
 class _State(NamedTuple):
@@ -34,6 +35,9 @@ def _short(step: float) -> float:
 @inline
 def _step(state: _State, scores: Array, chances: Array, target: int, weight: float, keep: float) -> None:
     """The Hessian is taken as diagonal but for the slope's row and column, so its Schur complement solves it."""
+    if len(chances) == 2:
+        rarer = min(state.offsets[0, _OWN_CURVATURE], state.offsets[1, _OWN_CURVATURE])
+        keep = 1 - (1 - keep) * min(max(rarer / _ENOUGH_EVENTS, _LEAST_PACE), 1.0)
     mean = 0.0
     for index in range(len(chances)):
         mean += chances[index] * scores[index]

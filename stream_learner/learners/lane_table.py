@@ -61,7 +61,7 @@ class State(NamedTuple):
     masses: Array  # the weight of each class
     far_scaling: Array  # [number fields and the target, (mean, deviation)]
     other_values: Array  # for each number field: how many were neither 0 nor 1
-    negatives: Array  # how many targets were below zero
+    far_record: Array  # of late, how much more often the far snapshot leant the right way than the wrong one
     class_counts: Array
 
 

@@ -15,7 +15,7 @@ from pydantic import Field
 from stream_learner.events.labels import Targets
 from stream_learner.features.bins import RowShape, row_buffers, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
-from stream_learner.features.scaling import CLIP
+from stream_learner.features.scaling import CLIP, REACH
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.adagrad import add_square, pace
 from stream_learner.learners.aging import Aging
@@ -30,7 +30,7 @@ from stream_learner.state import State, Table
 _LEAK, _CEILING = np.float32(0.05), np.float32(30)
 _FIRST_RATE, _HIDDEN_RATE, _OUTPUT_RATE = 4.8, 0.2, 0.75
 _KEEP, _DAMPING = 0.9997, 0.01
-_NEGLIGIBLE_ERROR, _LARGEST_ERROR = 1e-5, 5.0
+_NEGLIGIBLE_ERROR, _LARGEST_ERROR = 1e-5, REACH
 _BIAS = -2
 
 
@@ -132,6 +132,7 @@ def _run(state: _State, options: _Options, events: Encoded, lesson: Lesson, work
         _tame(options.shape, work.slots, work.values[:size])
         _forward(state, options, work, size, outputs)
         write_answer(link, work.responses, outputs, lesson.means[event], lesson.deviations[event], out[event])
+        out[event, 0] = max(out[event, 0], lesson.floors[event])
         if not np.isfinite(target):
             continue
         if link == REGRESSION:

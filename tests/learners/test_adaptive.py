@@ -104,6 +104,14 @@ def test_older_horizons_never_invert_a_model_that_has_adapted(horizon):
     assert auc(probes, model.predict(probes, horizon).score) > 0.8
 
 
+def test_the_far_horizon_is_sure_again_soon_after_a_flip():
+    random = np.random.default_rng(0)
+    numbers, model = random.normal(size=(113_000, 2)), streams.pipeline(features={"number": ["a", "b"]})
+    labels = np.where((numbers.sum(axis=1) > 0.5) == (np.arange(113_000) < 100_000), "yes", "no")
+    model.learn(numbers[:110_000], labels[:110_000])
+    assert (model.predict(numbers[110_000:]).prediction == labels[110_000:]).mean() > 0.9
+
+
 def test_a_stale_model_follows_a_flip():
     events = streams.events(20_000) + streams.events(6000, seed=1, flipped=True)
     scores = np.concatenate([part.score for part in learn_stale(streams.pipeline(), [(events, None)], 1000)])

@@ -48,3 +48,14 @@ def test_the_seed_chooses_the_first_weights():
     events = streams.events(50)
     first, again, other = (streams.pipeline("mlp", seed=seed).learn(events).score.tolist() for seed in (0, 0, 1))
     assert first == again != other
+
+
+def test_a_target_that_is_mostly_zero_keeps_its_mean_and_its_sign():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(30_000, 2))
+    spent = (random.random(30_000) < 0.02 * (numbers[:, 0] > 0)) * random.gamma(2, 500, 30_000)
+    answers = streams.pipeline("mlp", {"number": ["a", "b"]}, {"field": "y", "task": "regression"}).learn(
+        numbers, spent
+    )
+    assert answers.score.min() >= 0
+    assert 0.75 < answers.score.mean() / spent.mean() < 1.3

@@ -52,3 +52,11 @@ def test_a_rare_and_noisy_class_is_still_ranked():
     frame = pd.DataFrame({"a": numbers, "y": random.logistic(size=len(numbers)) < numbers - 3})
     scores = streams.pipeline("svm", {"number": ["a"]}, {"field": "y"}).learn(frame).score
     assert roc_auc_score(frame["y"], scores) > roc_auc_score(frame["y"], numbers) - 0.08
+
+
+def test_scores_match_a_rate_of_one_in_a_thousand():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(100_000, 2))
+    labels = random.logistic(size=100_000) < 1.5 * numbers[:, 0] - 8
+    scores = streams.pipeline("svm", {"number": ["a", "b"]}, {"field": "y"}).learn(numbers, labels).score
+    assert 0.8 < scores[20_000:].mean() / labels[20_000:].mean() < 1.2
