@@ -34,7 +34,7 @@ class Tree(TreeModel):
 
     def _outcome(self, means: Array, legend: Legend) -> dict[str, Any]:
         if self._plan.link == REGRESSION:
-            mean, deviation = self._teacher.current_scale()
+            mean, deviation = self._model.scales[at.NOW, :, -1]
             return {"then": float(mean + deviation * means[0])}
         shares = [1 - means[0], means[0]] if self._plan.link == BINARY else means
         share, name = max(zip(shares, legend.classes, strict=False))

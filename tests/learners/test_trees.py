@@ -181,6 +181,50 @@ def test_older_horizons_do_not_trust_what_soon_changes(kind, horizon):
     assert abs(model.predict(probes, horizon).score - 0.5).mean() < 0.15
 
 
+def test_far_follows_a_flip_that_comes_long_before_its_next_snapshot():
+    before, after = events_of(lambda a, b, site: a > 0.4, 10_000), events_of(lambda a, b, site: a < 0.4, 5000, seed=1)
+    model = learned(before * 7 + after * 4)
+    assert np.mean(abs(model.predict(after, "far").score - [event["y"] for event in after])) < 0.2
+
+
+def answers(model, events, horizon):
+    return np.array([record["prediction"] for record in model.predict(events, horizon).to_dicts()])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_first_targets_that_are_alike_mislead_no_horizon(kind):
+    events = events_of(lambda a, b, site: 5 if site in "pqr" else 100 + 50 * (b > 0.5), 5000)
+    first = events_of(lambda a, b, site: 5 + a, 8)
+    model = learned(
+        [event | {"site": "p"} for event in first] + events, kind, NUMBERS | {"category": ["site"]}, "regression"
+    )
+    for horizon in ("next", "near", "far"):
+        assert np.mean(abs(answers(model, events, horizon) - [event["y"] for event in events])) < 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("leaf", ["linear", "constant"])
+def test_leaves_stay_put_when_the_targets_scale_moves(kind, leaf):
+    """Only the shares of two groups change."""
+    groups = [{"site": "p", "y": 10}, {"site": "q", "y": 1000}]
+    is_high = np.random.default_rng(0).random(20_000) < np.repeat([0.2, 0.8], 10_000)
+    events = [groups[high] for high in is_high.tolist()]
+    model = learned(events, kind, {"category": ["site"]}, "regression", leaf=leaf, regrow=False)
+    for horizon in ("next", "near", "far"):
+        assert answers(model, groups, horizon) == pytest.approx([10, 1000], abs=15)
+    if kind == "tree":
+        assert sorted(rules_of(model).values()) == pytest.approx([10, 1000], abs=3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_horizon_overshoots_a_trend(kind):
+    events = events_of(lambda a, b, site: 10 * a - 5, 10_000)
+    rising = [event | {"y": event["y"] + 10 + index / 100} for index, event in enumerate(events)]
+    model = learned(rising, kind, task="regression")
+    for horizon in ("next", "near", "far"):
+        assert answers(model, events[:500], horizon).mean() == pytest.approx(110, abs=3)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_rare_class_keeps_its_rate(kind):
     """Over several versions of the model, since each one's mean score is off by about a tenth."""

@@ -13,10 +13,10 @@ from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import blend
 from stream_learner.learners.base import NEAR_EVENTS
 from stream_learner.learners.links import REGRESSION, write_answer
-from stream_learner.learners.trees import calibration, importance, members, shared, snapshots
+from stream_learner.learners.trees import calibration, importance, members, shared, snapshots, units
 from stream_learner.learners.trees.calibration import Calibration
 from stream_learner.learners.trees.inputs import Aims, Inputs, Source, copy_fields, copy_target
-from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED, Room
+from stream_learner.learners.trees.members import OPINIONS, SHARED, Room
 from stream_learner.learners.trees.shared import Shared
 from stream_learner.learners.trees.storage import FAR, NEAR, NOW, Grove, Growth, Pass, Plan
 from stream_learner.state import Table
@@ -31,7 +31,9 @@ class Model(NamedTuple):
     growth: Growth
     calibration: Calibration
     importance: Table  # all tables have this one's clock
-    scales: Array  # [versions, (means, deviations), the numbers and last the target], at the snapshot
+    scales: (
+        Array  # [versions, (means, deviations), the numbers and last the target], at the snapshot; of NOW, see `units`
+    )
     taken_at: Array  # [versions]
     negatives: Array  # how many targets were below zero
 
@@ -65,24 +67,25 @@ def _opine(model: Model, plan: Plan, work: Work, over: Pass) -> None:
 
 @inline
 def _read_part(model: Model, plan: Plan, source: Source, work: Work, first: int) -> int:
-    """Copy events up to the next at which a snapshot may be due, and return the end."""
-    lesson, clock = source.lesson, model.importance.clock[0]
+    """Copy events up to the next at which a snapshot or new units may be due, and return the end."""
+    lesson, clock, held = source.lesson, model.importance.clock[0], model.scales[NOW, :, -1]
     for event in range(first, len(lesson.values)):
         copy_fields(source, event, source.means[event], source.deviations[event], work.inputs, event)
-        is_learned = copy_target(
-            lesson, plan.link, event, lesson.means[event], lesson.deviations[event], work.aims, event
-        )
+        mean, deviation = units.of_event(held, lesson, event) if plan.link == REGRESSION else (0.0, 1.0)
+        is_learned = copy_target(lesson, plan.link, event, mean, deviation, work.aims, event)
         work.aims.ticks[event] = clock = clock + is_learned
         if is_learned and (clock % NEAR_EVENTS == 0 or snapshots.far_is_due(clock, model.taken_at[FAR])):
+            return event + 1
+        if is_learned and plan.link == REGRESSION and units.have_moved(held, lesson, event):
             return event + 1
     return len(lesson.values)
 
 
 @inline
 def _write_answers(model: Model, link: int, source: Source, work: Work, part: Pass, out: Array) -> None:
-    lesson = source.lesson
+    lesson, held = source.lesson, model.scales[NOW, :, -1]
     for event in range(part.first, part.end):
-        mean, deviation = lesson.means[event], lesson.deviations[event]
+        mean, deviation = units.of_event(held, lesson, event) if link == REGRESSION else (0.0, 1.0)
         write_answer(link, work.responses[event], work.aims.known[event], mean, deviation, out[event])
         if link == REGRESSION and not model.negatives[0]:  # counts and prices are never negative
             out[event, 0] = max(out[event, 0], 0.0)
@@ -99,7 +102,8 @@ def _read_sample(model: Model, plan: Plan, source: Source, work: Work, part: Pas
             aims.ticks[row] = clock = clock + 1
             share = max(_AUDIT_ALL_UNTIL / clock, _AUDITED_SHARE)
             aims.weights[row] *= calibration.sampled(model.calibration, plan.link, aims.targets[row], share, clock)
-            if aims.weights[row] > 0:
+            is_too_large = plan.link == REGRESSION and units.are_outgrown(scale[:, -1], lesson, event)
+            if aims.weights[row] > 0 and not is_too_large:
                 copy_fields(source, event, scale[0], scale[1], work.inputs, row)
                 row += 1
     return row
@@ -109,8 +113,7 @@ def _read_sample(model: Model, plan: Plan, source: Source, work: Work, part: Pas
 def _subtract_from_answer(plan: Plan, work: Work, event: int, share: float) -> None:
     """The responses become the uncalibrated answer, less a share of what they were."""
     for output in range(work.aims.outputs[event]):
-        margin = work.opinions[SHARED, event, output] + work.opinions[CORRECTION, event, output]
-        answer = margin if plan.is_linear or plan.is_boosted else work.opinions[MEANS, event, output]
+        answer = calibration.unblended(plan, work.opinions, event, output)
         work.responses[event, output] = answer - share * work.responses[event, output] if share else answer
 
 
@@ -133,9 +136,23 @@ def _note_importance(model: Model, plan: Plan, work: Work, sample: Pass) -> None
 
 
 @inline
+def _renew_units(model: Model, plan: Plan, source: Source, event: int) -> None:
+    held, mean, deviation = model.scales[NOW, :, -1], source.lesson.means[event], source.lesson.deviations[event]
+    if units.have_moved(held, source.lesson, event):
+        if held[1] > 0 and deviation > 0:
+            factor, shift = held[1] / deviation, (held[0] - mean) / deviation
+            units.convert(model.shared, model.grove, model.growth, plan, factor, shift, model.importance.clock[0])
+            model.calibration.recent[0] *= factor
+        held[0], held[1] = mean, deviation
+
+
+@inline
 def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> None:
     clock = model.importance.clock[0]
     is_far_due = snapshots.far_is_due(clock, model.taken_at[FAR])
+    if clock % NEAR_EVENTS == 0 and calibration.far_is_outdated(model.calibration):
+        calibration.restart_far(model.calibration)
+        is_far_due = True
     is_near_due = snapshots.is_audited(clock, model.calibration.pace[0] < 1) and (
         clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS)
     )
@@ -145,7 +162,7 @@ def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> Non
         scale, model.taken_at[version] = model.scales[version], clock
         for field in range(source.raw.shape[1]):
             scale[0, field], scale[1, field] = source.means[event, field], source.deviations[event, field]
-        scale[0, -1], scale[1, -1] = source.lesson.means[event], source.lesson.deviations[event]
+        scale[0, -1], scale[1, -1] = model.scales[NOW, 0, -1], model.scales[NOW, 1, -1]
 
 
 @kernel
@@ -159,6 +176,7 @@ def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out:
         calibration.run(model.calibration, plan, horizon, work.opinions, work.aims, part, work.terms, work.responses)
         _write_answers(model, plan.link, source, work, part, out)
         if clock_after != clock:
+            has_learned_last = not np.isnan(work.aims.targets[end - 1])  # audits overwrite it
             for version in range(FAR if snapshots.is_audited(clock, model.calibration.pace[0] < 1) else NOW, NOW, -1):
                 sample = Pass(version, first, _read_sample(model, plan, source, work, Pass(version, first, end), clock))
                 _opine(model, plan, work, sample)
@@ -170,5 +188,7 @@ def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out:
                     _opine(model, plan, work, sample)
                     _note_importance(model, plan, work, sample)
             model.importance.clock[0] = clock_after
-            _take_snapshots(model, plan, source, end - 1)
+            if has_learned_last:
+                _renew_units(model, plan, source, end - 1)
+                _take_snapshots(model, plan, source, end - 1)
         first = end

@@ -114,3 +114,25 @@ def run(
             error = aim(link, aims.targets[event], output) - errors[output]
             if abs(error) >= NEGLIGIBLE_ERROR:
                 _descend(model, inputs, event, output, missing, error * aims.weights[event], rate, aims.ticks[event])
+
+
+@inline
+def _scale_weight(row: Array, column: int, factor: float) -> None:
+    row[column + _WEIGHT] *= factor
+    row[column + _SQUARES] *= factor * factor
+
+
+@inline
+def convert(model: Shared, slopes: int, factor: float, shift: float, tick: int) -> None:
+    """Make the current version's one margin `factor * margin + shift`."""
+    for slot in range(len(model.table.rows) // VERSIONS):
+        if model.table.rows[slot, _SQUARES] > 0:
+            model.table.stamps[slot] = tick
+            _scale_weight(model.table.rows[slot], slot * 0, factor)
+    row, model.dense.stamps[0] = model.dense.rows[0], tick
+    _scale_weight(row, slopes * 0, factor)
+    row[_WEIGHT] += shift
+    for column in range(WIDTH, WIDTH + slopes):
+        row[column] *= factor
+    for column in range(WIDTH + slopes, len(row), 2):
+        _scale_weight(row, column, factor)

@@ -1,6 +1,7 @@
 """Older versions of the model, on which the `near` and `far` calibrations are fitted.
 
-`far` is renewed each time the stream grows by half. `near` is renewed at the start of each stretch that is audited.
+`far` is renewed each time the stream grows by half, or the concept changes.
+`near` is renewed at the start of each stretch that is audited.
 """
 
 from stream_learner.jit import inline
