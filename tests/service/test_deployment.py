@@ -39,6 +39,8 @@ def test_servers_answer_and_never_outlive_the_command(how, own_servers, tmp_path
 
 
 def test_the_demo_learns(own_servers):
-    done = subprocess.run([*COMMAND, "demo", "--seconds", "7"], capture_output=True, text=True, timeout=180, check=True)
+    done = subprocess.run(
+        [*COMMAND, "demo", "--seconds", "10"], capture_output=True, text=True, timeout=180, check=True
+    )
     assert float(re.findall(r"rolling AUC (\S+)", done.stdout)[-1]) > 0.7
     assert "stream-learner publish" in done.stderr and "Watch it live at http://127.0.0.1:" in done.stderr

@@ -106,14 +106,24 @@ def test_late_labels_reach_every_trainer_and_survive_a_restart(rig):
     unlabelled = [event | {"y": None} for event in events]
     trainers = [rig.start("trainer"), rig.start("trainer")]
     await_sharing(trainers)
-    for partition, count in enumerate((1900, 1900, 300, 300)):  # one trainer gets hours ahead of the other
-        rig.produce(streams.records(unlabelled[partition::4][:count]), partition=partition)
-    rig.await_learned(4400)
-    wait_for(lambda: len({place.floor for place in rig.head().position.label_places.values()} - {None}) > 1)
+    sent = [0] * 4
+
+    def send(counts):
+        for partition, count in enumerate(counts):
+            rig.produce(streams.records(unlabelled[partition::4][sent[partition] : count]), partition=partition)
+            sent[partition] = count
+
+    def floors_differ():
+        send([count + 1 for count in sent])  # a commit needs an event
+        floors = {place.floor for place in rig.head().position.label_places.values()} - {None}
+        return time.sleep(0.5) or (floors and max(floors) - min(floors) > 3_600_000)
+
+    send([1800, 1800, 300, 300])  # one trainer gets hours ahead of the other
+    rig.await_learned(sum(sent))
+    wait_for(floors_differ)
     for trainer in trainers:
         trainer.destroy()
-    for partition, count in enumerate((1900, 1900, 300, 300)):
-        rig.produce(streams.records(unlabelled[partition::4][count:]), partition=partition)
+    send([2000] * 4)
     rig.start("trainer")
     counts = rig.await_learned(8000).describe()["models"]["main"]["class_counts"]
     assert counts == Counter(event["y"] for event in events)
