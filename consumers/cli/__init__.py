@@ -1,6 +1,7 @@
 """The `stream-learner` command."""
 
 import gc
+import os
 import sys
 
 import typer
@@ -22,6 +23,7 @@ for group in (local, commands, learning, validating, roles, topics, operating, v
 
 def main() -> None:
     gc.set_threshold(50_000)  # importing, and each batch of messages, make many objects and little garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # kernels use no BLAS, whose idle threads spin at the start
     try:
         app()
     except StreamLearnerError as error:

@@ -90,7 +90,8 @@ def train(
     if not quiet:
         announce_compiling()
     pipeline = Pipeline.from_config(config)
-    run, fields = Run(pipeline.config, bool(report)), _plane_fields(pipeline.config, plane)
+    run = Run(pipeline.config, bool(report), is_measured=bool(report or as_json or not quiet))
+    fields = _plane_fields(pipeline.config, plane)
 
     def first_pass(chunks: Iterable[Any]) -> Iterator[Predictions]:
         fresh = starmap(pipeline.learn, decoded_ahead(pipeline.config, chunks))

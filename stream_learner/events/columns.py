@@ -10,7 +10,7 @@ from stream_learner.config import Features
 from stream_learner.events import values
 from stream_learner.events.batch import EventBatch, Given, Receipt, Rejection, Tokens, Unreadable
 from stream_learner.events.cells import EMPTY_OBJECT, FLOAT, NULL, TEXT, Cells, as_number, is_list, read, skip, unpack
-from stream_learner.events.runs import RECENT, Lexicon, read_category, read_entries, read_list, read_text
+from stream_learner.events.runs import MEMOS, RECENT, Lexicon, read_category, read_entries, read_list, read_text
 from stream_learner.events.tokens import ABSENT, UNUSUAL, word_characters
 from stream_learner.features.hashing import field_seeds, finish
 from stream_learner.jit import Array, Call, Script, bound, kernel
@@ -57,6 +57,8 @@ def _read_tokens(
     data: Array, starts: Array, seeds: Array, kinds: Array, lexicon: Lexicon, out: Tokens, unusual: Array, tally: Array
 ) -> bool:
     found, end, fields = False, 0, len(seeds)
+    for index in range(MEMOS):
+        lexicon.memos[index, 0] = 0
     for row in range(starts.shape[0]):
         for field in range(fields):
             column, seed, first, cut = tally.shape[1] - fields + field, seeds[field], end, False
@@ -68,7 +70,12 @@ def _read_tokens(
             elif is_list(data, at):
                 end, cut = read_list(data, at, seed, lexicon, out, first)
             else:
-                token, span, _ = read_category(data, at, seed)
+                # The equal cells of a dictionary column share their bytes, so each is hashed once.
+                memo = lexicon.memos[np.uint64(at + field) % np.uint64(MEMOS)]
+                if memo[0] != at * fields + field + 1:
+                    token, memo[2], _ = read_category(data, at, seed)
+                    memo[0], memo[1] = at * fields + field + 1, token
+                token, span = np.uint64(memo[1]), memo[2]
                 out.hashes[end], out.counts[end], out.spans[end] = token, 1, span
                 end = -1 if token == UNUSUAL else end + (token != ABSENT)
             if cut:
@@ -134,7 +141,9 @@ class ColumnReader:
         numbers = np.empty((len(starts), self._numbers))
         hashes, counts, spans = np.empty(room, np.uint64), np.empty(room, np.float32), np.empty(room, np.int64)
         tokens = Tokens(np.empty(len(starts) * len(self._seeds) + 1, np.int64), hashes, counts, spans)
-        lexicon = Lexicon(self._characters, self._ngrams, np.empty((2, RECENT), np.uint16))
+        lexicon = Lexicon(
+            self._characters, self._ngrams, np.empty((2, RECENT), np.uint16), np.empty((MEMOS, 3), np.int64)
+        )
         in_numbers = call(_read_numbers, data, starts, numbers, unusual, tally)
         in_tokens = call(_read_tokens, data, starts, self._seeds, self._kinds, lexicon, tokens, unusual, tally)
         return numbers, tokens, bool(in_numbers or in_tokens)

@@ -17,9 +17,8 @@ from stream_learner.events.matrices import is_matrix, matrix_columns
 from stream_learner.events.records import UNPACKABLE, RecordReader
 from stream_learner.jit import Array, Call, Script, kernel
 
-# Pieces of these sizes stay in the processor's cache, and still hide the cost of each call.
-_RECORDS_A_PIECE = 512
-_TABLE_ROWS_A_PIECE = 8192
+_RECORDS_A_PIECE = 512  # their objects stay in the processor's cache
+_MOST_ROWS_A_PIECE, _CELLS_A_PIECE = 32_768, 1 << 20  # a table costs several calls for each column of each piece
 _ONE_EVENT_BYTES = 8192
 
 
@@ -64,6 +63,7 @@ class CellReader:
             for column, field in enumerate(fields)
             if field.partition(".")[2]
         ]
+        self._rows_a_piece = min(max(_CELLS_A_PIECE // len(self._keys), _RECORDS_A_PIECE), _MOST_ROWS_A_PIECE)
         self.records = RecordReader(self._keys)
 
     def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
@@ -105,7 +105,7 @@ class CellReader:
     def _from_matrix(self, matrix: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
         from stream_learner.events import tables
 
-        for columns, length in matrix_columns(matrix, self._features, _TABLE_ROWS_A_PIECE) if self._features else ():
+        for columns, length in matrix_columns(matrix, self._features, self._rows_a_piece) if self._features else ():
             yield from tables.table_cells(columns, self._keys, length, length)
 
     def _from_table(self, table: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
@@ -113,7 +113,7 @@ class CellReader:
 
         columns, names, length = tables.named_columns(table, self._keys)
         require_fields(self._features.fields if self._features else [], names, "the table")
-        return tables.table_cells(columns, self._keys, length, _TABLE_ROWS_A_PIECE)
+        return tables.table_cells(columns, self._keys, length, self._rows_a_piece)
 
 
 class Decoder:

@@ -16,6 +16,7 @@ from stream_learner.features.hashing import absorb, finish
 from stream_learner.jit import Array, inline, kernel
 
 RECENT = 4 * limits.TOKENS_PER_FIELD  # a power of two
+MEMOS = 512
 _LARGEST_ENTRY = 1e6
 
 
@@ -23,6 +24,7 @@ class Lexicon(NamedTuple):
     characters: Array
     ngrams: int
     recent: Array
+    memos: Array  # [MEMOS, (a cell and its field, its token, its span)]
 
 
 @inline

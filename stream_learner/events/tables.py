@@ -147,4 +147,4 @@ def table_cells(
                 size += len(pieces[-1])
         data = np.concatenate(pieces)
         data.flags.writeable = False
-        yield Cells(data, starts.T.copy()), rejections
+        yield Cells(data, starts.T), rejections

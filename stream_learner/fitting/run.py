@@ -11,14 +11,14 @@ from stream_learner.pipeline import Predictions
 
 
 class Run:
-    def __init__(self, config: ModelConfig, is_charted: bool) -> None:
+    def __init__(self, config: ModelConfig, is_charted: bool, is_measured: bool = True) -> None:
         self.account = Account(config)
-        self.scorecards = {name: Scorecard(config.task_of(name)) for name in config.models}
+        self.scorecards = {name: Scorecard(config.task_of(name)) for name in config.models if is_measured}
         self.traces = {name: (LossCurve(), Sample(3)) for name in config.models if is_charted}
 
     def add(self, results: Predictions) -> None:
         self.account.add(results)
-        for name, output in results.outputs.items():
+        for name, output in results.outputs.items() if self.scorecards else ():
             rows = judged(output, results.targets)
             self.scorecards[name].add(rows)
             if self.traces:

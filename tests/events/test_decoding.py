@@ -185,7 +185,8 @@ TABLES = {
 
 
 @pytest.mark.parametrize("form", TABLES)
-def test_every_form_gives_the_same_model(form):
+def test_every_form_gives_the_same_model(form, monkeypatch):
+    monkeypatch.setattr("stream_learner.events.decoder._MOST_ROWS_A_PIECE", 4096)
     events = streams.events(4500)
     for index in range(5, 4500, 13):
         events[index][("a", "site", "query", "y")[index % 4]] = None

@@ -31,11 +31,9 @@ class Model(NamedTuple):
     growth: Growth
     calibration: Calibration
     importance: Table  # all tables have this one's clock
-    scales: (
-        Array  # [versions, (means, deviations), the numbers and last the target], at the snapshot; of NOW, see `units`
-    )
+    # [versions, (means, deviations), the numbers and last the target], at the snapshot; of NOW, see `units`
+    scales: Array
     taken_at: Array  # [versions]
-    negatives: Array  # how many targets were below zero
 
 
 class Work(NamedTuple):
@@ -87,10 +85,7 @@ def _write_answers(model: Model, link: int, source: Source, work: Work, part: Pa
     for event in range(part.first, part.end):
         mean, deviation = units.of_event(held, lesson, event) if link == REGRESSION else (0.0, 1.0)
         write_answer(link, work.responses[event], work.aims.known[event], mean, deviation, out[event])
-        if link == REGRESSION and not model.negatives[0]:  # counts and prices are never negative
-            out[event, 0] = max(out[event, 0], 0.0)
-            if lesson.values[event] < 0:
-                model.negatives[0] = 1
+        out[event, 0] = max(out[event, 0], lesson.floors[event])
 
 
 @inline

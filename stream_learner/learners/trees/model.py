@@ -60,7 +60,6 @@ def _empty_model(plan: Plan, widths: Widths, layout: Layout) -> engine.Model:
         table(plan.fields, importance.MEANS + outputs),
         np.zeros((VERSIONS, 2, numbers + 1)),
         np.zeros(VERSIONS, np.int64),
-        np.zeros(1, np.int64),
     )
 
 
