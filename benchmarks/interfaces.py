@@ -3,7 +3,9 @@
 python -m benchmarks.interfaces [KIND ...]
 """
 
+import gc
 import gzip
+import logging
 import sys
 import tempfile
 import threading
@@ -89,12 +91,15 @@ def of_peer(source, workload, peer):
 
 
 def main(*kinds):
+    logging.disable(logging.WARNING)  # a stream that is repeated drifts each time
+    gc.set_threshold(50_000)  # as in the service
     with local_servers(jvm=["-Xmx1g"]) as servers, tempfile.TemporaryDirectory() as folder:
         for shape, name in STREAMS.items():
             workload = Workload(name)
             with Rig(servers.addresses, Path(folder)) as source:
                 source.create_topic()
                 source.produce((workload.records * (1 + BACKLOG // len(workload.records)))[:BACKLOG])
+                gc.freeze()  # or every role would pay for collecting among the stream's dicts
                 suited = [k for k in kinds or KINDS if learner_class(k).tasks & {workload.task, "clustering"}]
                 rows = {f"`{kind}`": measure(source, workload, kind) for kind in suited}
                 rows |= {peer.name: of_peer(source, workload, peer) for peer in peers.PEERS}

@@ -21,7 +21,7 @@ from consumers.local.servers import HOST, local_servers
 from consumers.service import Service
 from tests.support.rig import Rig, get
 
-EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 5, 5
+EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 9, 5
 OUTCOMES = {"trainer": "learned", "scorer": "predicted"}
 MONITORING = [
     "consumers.monitoring.live.Live.record",

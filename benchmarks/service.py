@@ -42,10 +42,13 @@ def role_rates(rig, role, total):
     cpu_times, samples = psutil.Process(process.pid).cpu_times, []
 
     def sample():
-        done = sum(process.metric("events_total", outcome=name) or 0 for name in ("rejected", OUTCOMES[role]))
+        lines = process.get("/metrics")[1].splitlines()  # one scrape, since the role pays for each
+        outcomes = [f'outcome="{name}"' for name in ("rejected", OUTCOMES[role])]
+        counters = [line for line in lines if line.startswith("stream_learner_events_total")]
+        done = sum(float(line.split()[-1]) for line in counters if any(outcome in line for outcome in outcomes))
         if total / 10 < done < total:
             samples.append((done, time.monotonic(), sum(cpu_times()[:2])))
-        time.sleep(0.15)
+        time.sleep(0.1 if role == "evaluator" else 0.3)
         return done >= total
 
     wait_for(sample, 900)

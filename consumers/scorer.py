@@ -101,7 +101,7 @@ class Scorer(Role):
                 producer.begin()
                 with follower.holding() as served:
                     self._note_changes(served)
-                    predictions = self._answer(records, producer, follower, served) if records.messages else None
+                    predictions = self._answer(records, moved, producer, follower, served) if records.messages else None
                 producer.commit(moved, membership, self._topic_ids)
                 if predictions:
                     self._count(records, predictions, served)
@@ -111,9 +111,11 @@ class Scorer(Role):
             if weighing_due():
                 self._traffic.weigh_fields(follower)
 
-    def _answer(self, records: Records, producer: Producer, follower: Follower, served: Served) -> Predictions:
+    def _answer(
+        self, records: Records, moved: Offsets, producer: Producer, follower: Follower, served: Served
+    ) -> Predictions:
         deployment = self.deployment
-        sources, ahead = _places(records, places.valid_offsets(served.position, self._topics))
+        sources, ahead = _places(records, moved, places.valid_offsets(served.position, self._topics))
         missed = int(ahead.max()) * len(self._topics[deployment.events].partitions)
         horizon = served.pipeline.horizon_for(max(missed, 2))
         predictions = follower.predict(records.column("value"), horizon, self.config.service.reasons)
@@ -183,11 +185,15 @@ class Scorer(Role):
         self._topics |= topics
 
 
-def _places(records: Records, learned: Offsets) -> tuple[list[str], Array]:
+def _places(records: Records, moved: Offsets, learned: Offsets) -> tuple[list[str], Array]:
     """Each record's source, and how far it lies past the model's offset; negative if the model has learned it."""
     sources, ahead, first = list[str](), np.array(offsets := records.column("offset")), 0
-    for (topic, index), run in groupby(zip(records.column("topic"), records.column("partition"), strict=True)):
-        end, prefix = first + len(list(run)), f"{topic}/{index}/"
+    runs = [(partition, len(offsets)) for partition in moved]
+    if len(runs) > 1:
+        partitions = zip(records.column("topic"), records.column("partition"), strict=True)
+        runs = [(partition, len(list(run))) for partition, run in groupby(partitions)]
+    for (topic, index), length in runs:
+        end, prefix = first + length, f"{topic}/{index}/"
         sources += [f"{prefix}{offset}" for offset in offsets[first:end]]
         ahead[first:end], first = ahead[first:end] - learned.get((topic, index), 0), end
     return sources, ahead

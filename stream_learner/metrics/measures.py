@@ -18,8 +18,8 @@ def judged(output: Output, targets: Array) -> Array:
     """
     if output.task == "clustering":
         return output.rows[:, [1, 0, 0]]
-    labelled = np.isfinite(targets)
-    output, targets = Output(output.task, output.rows[labelled], output.threshold), targets[labelled]
+    if not (labelled := np.isfinite(targets)).all():
+        output, targets = Output(output.task, output.rows[labelled], output.threshold), targets[labelled]
     scores, choices = output.scores, output.choices
     if output.task == "multiclass":
         rows = np.pad(output.rows, ((0, 0), (0, 1)))  # a class that the model did not know had no chance
