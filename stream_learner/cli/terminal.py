@@ -132,7 +132,7 @@ def announce_compiling(announce: Callable[[str], None] = say) -> None:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                announce("Compiling for this machine. That takes up to half a minute, the first time only.")
+                announce("Compiling for this machine. That takes up to a minute, the first time only.")
 
         def on_end(self, _: Any) -> None:
             pass
