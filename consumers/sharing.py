@@ -125,7 +125,7 @@ class SharingTrainer(Trainer):
 
     def _send(self, draft: Draft) -> Head:
         head = self._writer.send(draft)
-        self._chain = head.chain
+        self._chain, self._first_head = head.chain, None
         with suppress(Unavailable):
             self._writer.release()
         return head
