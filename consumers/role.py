@@ -1,5 +1,6 @@
 """What the trainer, the scorer and the evaluator share: after a fault they drop their connections and start over."""
 
+import ctypes
 import logging
 import threading
 import time
@@ -24,6 +25,8 @@ from stream_learner.pipeline import Pipeline
 POLL_SECONDS = 0.1
 _START_UP_SECONDS = 30
 _STUCK_SECONDS = 300
+# glibc keeps what a thread has freed, such as the buffers of a whole checkpoint, until it is asked to return it.
+_return_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 class Every:
@@ -68,7 +71,7 @@ class Role(ABC):
         self.log = logging.getLogger(self.name)
         self.waiting_for: str | None = "start-up"
         self.warnings: list[str] = []  # about recent events
-        self._has_connected = False
+        self._has_connected, self._trim_due = False, Every(5)
         self._last_step = time.monotonic()
 
     @abstractmethod
@@ -96,6 +99,8 @@ class Role(ABC):
     def proceed(self, waiting_for: str | None = None) -> bool:
         """Report how the role is doing, and ask whether to go on."""
         self._last_step = time.monotonic()
+        if self._trim_due():
+            _return_memory(ctypes.c_size_t(0))
         if waiting_for != self.waiting_for:
             self.waiting_for = waiting_for
             self.metrics.set("ready", waiting_for is None)
