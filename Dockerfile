@@ -9,7 +9,6 @@ RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[fas
 
 USER 10001
 WORKDIR /home/learner
-# Numba refuses to start without a cache that it can write.
 ENV NUMBA_CACHE_DIR=/home/learner/.cache/numba
 EXPOSE 9464
 ENTRYPOINT ["stream-learner"]

@@ -13,6 +13,8 @@ import numba
 from numba.extending import is_jitted
 from numpy.typing import NDArray
 
+from stream_learner.kernel_cache import KernelCache
+
 Array: TypeAlias = NDArray[Any]
 Call: TypeAlias = Callable[..., object]  # `operator.call` to run a function now, or `Script.add` to run it later
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,7 +24,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    if is_jitted(compiled):  # not under NUMBA_DISABLE_JIT
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def inline(function: Function) -> Function:

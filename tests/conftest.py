@@ -1,5 +1,4 @@
 import gc
-import hashlib
 import os
 import shutil
 import sys
@@ -13,15 +12,6 @@ from hypothesis import HealthCheck, settings
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 
-
-def _kernel_cache():
-    """Numba does not notice a change in a helper of another file, or in its own settings."""
-    sources = b"".join(path.read_bytes() for path in sorted((ROOT / "stream_learner").rglob("*.py")))
-    key = hashlib.sha1(sources + os.environ.get("NUMBA_BOUNDSCHECK", "").encode()).hexdigest()[:12]
-    return str(ROOT / ".pytest_cache" / f"kernels-{key}")
-
-
-os.environ["NUMBA_CACHE_DIR"] = _kernel_cache()
 for variable in [name for name in os.environ if name.startswith("STREAM_LEARNER_") and name != "STREAM_LEARNER_CACHE"]:
     del os.environ[variable]  # they may name a developer's real servers
 
