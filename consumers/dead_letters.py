@@ -15,7 +15,7 @@ from consumers.reading import read_to_end
 from consumers.role import require_same_model
 from consumers.settings import Deployment
 from consumers.topics import prepare_topics
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import REASONS, Rejection
 from stream_learner.pipeline import Pipeline

@@ -15,7 +15,7 @@ from consumers.role import require_same_model
 from consumers.settings import Deployment
 from consumers.versions import stored
 from stream_learner.checkpoints import migration
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.writer import Writer
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import milliseconds

@@ -20,7 +20,7 @@ from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Produc
 from consumers.monitoring.traffic import Traffic
 from consumers.role import POLL_SECONDS, Every, Role, require_same_model
 from stream_learner.checkpoints.follower import Follower, Served
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 from stream_learner.errors import Unavailable
 from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper

@@ -17,8 +17,8 @@ from consumers.role import POLL_SECONDS, Every
 from consumers.trainer import Trainer
 from stream_learner.branch import Branch, copy_state
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.format import LabelPlace, Position
 from stream_learner.checkpoints.history import Chain
+from stream_learner.checkpoints.position import LabelPlace, Position
 from stream_learner.checkpoints.redis_store import Fenced, Head, Loaded
 from stream_learner.checkpoints.writer import Draft
 from stream_learner.errors import CheckpointError, Unavailable

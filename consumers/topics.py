@@ -4,7 +4,7 @@ from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster, Topic
 from consumers.kafka.interface import Offsets
 from consumers.settings import Deployment
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 
 
 def input_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:

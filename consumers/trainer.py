@@ -17,7 +17,7 @@ from consumers.kafka.cluster import Cluster, Topic
 from consumers.role import Every, Role, require_same_model
 from stream_learner.account import Account
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.redis_store import Fenced, Head, Loaded
 from stream_learner.checkpoints.writer import Draft, Writer
 from stream_learner.errors import Unavailable

@@ -1,10 +1,11 @@
 """Decode, encode, learn and predict. Files, the Python API, the trainer and the scorer all go through here."""
 
+import copy
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -139,6 +140,19 @@ class Pipeline:
             results.classes = self.labels.classes.copy()
             self.reserve_classes()
         return results
+
+    def part(self, audience: Literal["labelled", "all"]) -> Self:
+        """A view with only the supervised models, or only the clusterings. It shares their state with this pipeline.
+
+        Clusterings need no label, so where labels come late, they learn each event long before the others do.
+        """
+        view = copy.copy(self)
+        view.tasks = {name: task for name, task in self.tasks.items() if self.audience[name] == audience}
+        view.learners = {name: self.learners[name] for name in view.tasks}
+        view.encoders = {audience: self.encoders[audience]}
+        if audience == "all" and "labelled" in self.encoders:  # the other part reads the labels, and counts the events
+            view.labels, view.counts = Labels(None), np.zeros_like(self.counts)
+        return view
 
     def retune(self, config: ModelConfig) -> None:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""

@@ -12,6 +12,7 @@ from msgspec import UNSET, UnsetType
 from stream_learner.config import ClassName
 from stream_learner.events.batch import Given, Receipt, Rejection
 from stream_learner.events.cells import unpack
+from stream_learner.events.ids import id_keys
 from stream_learner.events.labels import BAD, Targets
 from stream_learner.events.values import as_text
 from stream_learner.jit import Array
@@ -137,6 +138,11 @@ class Predictions:
     def targets(self) -> Array:
         """For each accepted event: its class's index or its value; NaN for no label; infinity for a bad one."""
         return _joined([piece.targets.values for piece in self._pieces])
+
+    @property
+    def has_id(self) -> Array:
+        """For each accepted event, whether it has a usable id."""
+        return np.concatenate([np.zeros(0, np.bool_), *(id_keys(p.receipt.packed_ids) != 0 for p in self._pieces)])
 
     @property
     def given_labels(self) -> list[Any]:

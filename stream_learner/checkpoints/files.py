@@ -4,14 +4,13 @@ from os import PathLike
 from pathlib import Path
 
 from stream_learner.checkpoints import format
+from stream_learner.checkpoints.position import Position
 from stream_learner.errors import CheckpointError
 from stream_learner.output import replacing
 from stream_learner.pipeline import Pipeline
 
 
-def save(
-    pipeline: Pipeline, path: str | PathLike[str], version: int = 0, position: format.Position | None = None
-) -> None:
+def save(pipeline: Pipeline, path: str | PathLike[str], version: int = 0, position: Position | None = None) -> None:
     with replacing(path) as file:
         file.write(format.encode(pipeline, version, position))
 

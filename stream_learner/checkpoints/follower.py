@@ -11,9 +11,10 @@ from weakref import WeakSet
 
 from msgspec import UNSET
 
-from stream_learner.checkpoints.format import Checkpoint, Position
+from stream_learner.checkpoints.format import Checkpoint
 from stream_learner.checkpoints.history import Chain
 from stream_learner.checkpoints.migration import adopt_settings
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.redis_store import RedisStore
 from stream_learner.checkpoints.steering import Steering
 from stream_learner.config import Config, ConfigSource

@@ -16,6 +16,7 @@ import safetensors.numpy
 import zstandard
 
 from stream_learner import limits
+from stream_learner.checkpoints.position import Position
 from stream_learner.config import ClassName, ModelConfig, validate
 from stream_learner.errors import CheckpointError, ConfigError
 from stream_learner.features import hashing
@@ -29,22 +30,6 @@ _LARGEST = 2 * limits.MODEL_BYTES  # rows are stored with their indices
 _HEADER = "header"
 _PART_BYTES = 4 << 20  # of each array: safetensors holds the GIL while it copies
 Clocks: TypeAlias = dict[str, int]
-
-
-class LabelPlace(msgspec.Struct, frozen=True, array_like=True):
-    offsets: dict[int, int]  # by partition of the label topic
-    floor: float | None
-
-
-class Position(msgspec.Struct, frozen=True):
-    """How far into its Kafka topics a model has learned."""
-
-    offsets: dict[str, dict[int, int]] = {}  # topic -> partition -> the next offset to read
-    topic_ids: dict[str, str] = {}
-    configured_at: dict[str, dict[int, int]] = {}  # the offsets from which the present configuration has read
-    label_floor: float | None = None  # the label topic's offsets leave out labels from before this time
-    # With several trainers, where each "topic/partition" of events needs labels from. The above is the earliest.
-    label_places: dict[str, LabelPlace] = {}
 
 
 class Header(msgspec.Struct, frozen=True):

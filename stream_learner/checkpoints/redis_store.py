@@ -15,8 +15,9 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.format import Checkpoint, Header, Position
+from stream_learner.checkpoints.format import Checkpoint, Header
 from stream_learner.checkpoints.history import Chain, Link, Note, Retired
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.steering import Steering
 from stream_learner.errors import CheckpointError, ConfigError, StreamLearnerError, Unavailable
 from stream_learner.pipeline import Pipeline

@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.format import Checkpoint, Clocks, Position
+from stream_learner.checkpoints.format import Checkpoint, Clocks
 from stream_learner.checkpoints.history import Chain, Link, Note, Retired, thinned
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.redis_store import Head, Loaded, RedisStore
 from stream_learner.errors import StreamLearnerError
 from stream_learner.pipeline import Pipeline

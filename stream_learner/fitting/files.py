@@ -44,7 +44,7 @@ class LabelledFile(ExitStack):
         if self._join:
             self._join.rewind()
         for events in self.file.chunks(self._config.number_fields):
-            yield Chunk(events, self._join.labels_for(events) if self._join else None)
+            yield Chunk(events, self._join.join(events).labels if self._join else None)
 
     def finish(self) -> tuple[dict[str, Any], list[str]]:
         """After the last reading: the join's counts, and warnings."""

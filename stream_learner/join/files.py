@@ -3,15 +3,24 @@
 import math
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_learner.config import Label, ModelConfig
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.files import EventFile
+from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES, MISSING, LabelTable
+
+
+class JoinedEvents(NamedTuple):
+    """What the join found for some events. Times are epoch milliseconds, and all 0 without `label.time`."""
+
+    labels: list[Any]  # None for an event that is not to be learned
+    times: Array  # NaN for an event without one
+    known_at: Array  # when its label came, or else when its wait ended
 
 
 class FileJoin:
@@ -38,9 +47,9 @@ class FileJoin:
         self._events: Counter[str] = Counter()
         self._first_open = math.inf
 
-    def labels_for(self, events: Any) -> list[Any]:
+    def join(self, events: Any) -> JoinedEvents:
         keys, times, _ = self._stamper.stamp(events)
-        labels, outcomes, _ = self._table.join(keys, times, clock=math.inf)
+        labels, outcomes, delays = self._table.join(keys, times, clock=math.inf)
         # From the first event whose label may yet come, the service would wait. Learning the later ones
         # that happen to have a label would favour the class that comes quickly.
         is_open = (outcomes <= MISSING) & (times + (self._settings.wait or 0) * 1000 > self._complete_until)
@@ -50,11 +59,10 @@ class FileJoin:
             {name: int(np.count_nonzero(outcomes[~is_open] == at)) for at, name in enumerate(EVENT_OUTCOMES)}
         )
         self._events["still_open"] += int(is_open.sum())
-        return (
-            [None if flag else label for flag, label in zip(is_open.tolist(), labels, strict=True)]
-            if is_open.any()
-            else labels
-        )
+        if is_open.any():
+            labels = [None if flag else label for flag, label in zip(is_open.tolist(), labels, strict=True)]
+        waits = np.where(np.isnan(delays), self._settings.wait or 0, delays.clip(0)) * 1000
+        return JoinedEvents(labels, times, times + waits if self._settings.time else times)
 
     def finish(self) -> tuple[dict[str, Any], list[str]]:
         """The counts, and warnings."""

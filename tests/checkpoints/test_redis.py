@@ -6,6 +6,7 @@ from consumers.local.servers import HOST, redis_server
 from stream_learner import CheckpointError, ConfigError
 from stream_learner.checkpoints import format, redis_store, writer
 from stream_learner.checkpoints.history import Note
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.redis_store import Fenced, RedisStore
 from stream_learner.errors import Unavailable
 from tests.support import streams
@@ -31,7 +32,7 @@ def test_a_draft_is_sent_as_it_was_while_the_model_learns_on(store, monkeypatch)
     training = Training(store)
     training.commit()
     training.model.learn(streams.events(50))
-    draft, expected = training.writer.draft(training.model, format.Position()), snapshot(training.model)
+    draft, expected = training.writer.draft(training.model, Position()), snapshot(training.model)
     training.model.learn(streams.events(50, seed=1))
     assert len(training.writer.send(draft).chain) == 1
     assert snapshot(store.load().pipeline) == expected

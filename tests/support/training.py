@@ -1,6 +1,6 @@
 """A writer of checkpoints, without Kafka."""
 
-from stream_learner.checkpoints.format import Position
+from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.writer import Writer
 from tests.support import streams
 
