@@ -91,6 +91,27 @@ tests:
       - expr: sum without (alertname, alertstate) (ALERTS{alertname="FieldAbsent", alertstate="firing"})
         eval_time: 45m
         exp_samples: [{labels: '{pipeline="bad", field="price", severity="warning"}', value: 1}]
+  - name: OneClass  # unlabelled events beside both classes are no alert
+    interval: 1m
+    input_series:
+      - {series: 'stream_learner_rolling_calibration_error{pipeline="bad", model="main", stage="prequential"}', values: 0x40}
+      - {series: 'stream_learner_rolling_calibration_error{pipeline="fine", model="main", stage="prequential"}', values: 0x40}
+      - {series: 'stream_learner_rolling_auc{pipeline="fine", model="main", stage="prequential"}', values: 0.8x40}
+      - {series: 'stream_learner_events_total{pipeline="bad", role="trainer", outcome="unlabelled"}', values: 0+100x40}
+      - {series: 'stream_learner_events_total{pipeline="fine", role="trainer", outcome="unlabelled"}', values: 0+100x40}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="OneClass", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{pipeline="bad", severity="critical"}', value: 1}]
+  - name: TableFull
+    interval: 1m
+    input_series:
+      - {series: 'stream_learner_table_load_ratio{pipeline="bad", role="trainer", model="main"}', values: 0.9x30}
+      - {series: 'stream_learner_table_load_ratio{pipeline="fine", role="trainer", model="main"}', values: 0.2x30}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="TableFull", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{pipeline="bad", severity="warning"}', value: 1}]
   - name: LabelsSilent
     interval: 1m
     input_series:

@@ -85,6 +85,25 @@ groups:
         annotations:
           summary: No event of {{ $labels.pipeline }} has a value for {{ $labels.field }}.
           action: Check the producer and the field's spelling, or drop the field and run `stream-learner migrate CONFIG`.
+      # Only a binary model has a calibration error, and it lacks an AUC only while its window holds one class.
+      - alert: OneClass
+        expr: |
+          count by (pipeline) (
+            stream_learner_rolling_calibration_error{stage="prequential"} unless stream_learner_rolling_auc
+          ) and sum by (pipeline) (rate(stream_learner_events_total{role="trainer", outcome="unlabelled"}[15m]))
+            / sum by (pipeline) (rate(stream_learner_events_total{role="trainer"}[15m])) > 0.01
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} learns only one class, and other events have no label."
+          action: If an absent label means the other class, set `label.missing`.
+      - alert: TableFull
+        expr: max by (pipeline) (stream_learner_table_load_ratio) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over half of the hashed slots of {{ $labels.pipeline }} are in use, so features blur each other.
+          action: Raise `features.bits` and run `stream-learner migrate CONFIG`.
       - alert: LabelsSilent
         expr: max by (pipeline) (stream_learner_labels_overdue_seconds{role="trainer"}) > 300
         for: 5m
