@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.library import print_table
-from consumers import operations
 from consumers.local.servers import local_servers
+from consumers.status import status
 from tests.support import streams
 from tests.support.rig import Rig, wait_for
 
@@ -45,9 +45,7 @@ def main(client="librdkafka"):
 
         def catch_up():
             wait_for(
-                lambda: (
-                    time.sleep(1) or not any(operations.status(rig.deployment)[lag] for lag in ("lag", "scorer_lag"))
-                ),
+                lambda: time.sleep(1) or not any(status(rig.deployment)[lag] for lag in ("lag", "scorer_lag")),
                 3000,
             )
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from consumers.feeds import SCORE_ONLY
+from consumers.identity import require_own_model, require_same_model
 from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
 from consumers.reading import read_to_end
-from consumers.role import require_same_model
 from consumers.settings import Deployment
-from consumers.topics import prepare_topics
+from consumers.topics import OutputTopic, prepare_topics
 from stream_learner.checkpoints.position import Position
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import REASONS, Rejection
@@ -34,18 +34,19 @@ class DeadLetter(NamedTuple):
         return self.value.decode(errors="backslashreplace")
 
 
-def send(producer: Producer, topic: str, record_bytes: int, records: Records, rejections: list[Rejection]) -> None:
-    values, keys, headers = records.column("value"), records.column("key"), []
-    for index, (source, rejection) in enumerate(zip(records.sources(), rejections, strict=True)):
+def send(producer: Producer, topic: OutputTopic, records: Records, rejections: list[Rejection]) -> None:
+    sources, values, headers = records.sources(), records.column("value"), []
+    keys = topic.keys(records.column("key"), sources)
+    for index, (source, rejection) in enumerate(zip(sources, rejections, strict=True)):
         about = {"source": source, "reason": rejection.reason, "detail": rejection.detail, "field": rejection.field}
         record_headers: Headers = [(name, text.encode()) for name, text in about.items() if text]
-        room = record_bytes - RECORD_OVERHEAD - sum(len(name) + len(text) for name, text in record_headers)
+        room = topic.record_bytes - RECORD_OVERHEAD - sum(len(name) + len(text) for name, text in record_headers)
         if len(values[index]) + len(keys[index] or b"") > room:
             record_headers.append(("cut", str(len(values[index])).encode()))
-            keys[index] = keys[index] and keys[index][: room // 2]
-            values[index] = values[index][: room - len(keys[index] or b"")]
+            key = keys[index] = (key := keys[index]) and key[: room // 2]
+            values[index] = values[index][: room - len(key or b"")]
         headers.append(record_headers)
-    producer.send(topic, values, keys, headers)
+    producer.send(topic.name, values, keys, headers)
 
 
 def _text_headers(headers: Headers | None) -> dict[str, str]:
@@ -103,12 +104,13 @@ def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) 
     with closing(deployment.store()) as store, closing(Cluster(settings)) as cluster:
         loaded = store.load()
         if loaded:  # or the scorers would reject them again
-            require_same_model(loaded.pipeline.config, deployment.config)
+            require_own_model(loaded.header.position, deployment)
+            require_same_model(loaded.pipeline.config, deployment.config, loaded.header.position)
         pipeline, position = Pipeline(deployment.config), loaded.header.position if loaded else Position()
         prepare_topics(cluster, deployment)
-        limits = [cluster.record_bytes(deployment.retries)]
+        retries = OutputTopic.of(cluster, deployment.retries)
         # One transactional id for all replays: a second one fences the first, before it reads what was sent.
-        with closing(open_producer(settings, limits, deployment.named("replay"), 60)) as producer:
+        with closing(open_producer(settings, [retries.record_bytes], deployment.named("replay"), 60)) as producer:
             for letters in pending(deployment, cluster, reason):
                 values = [fixes.get(letter.place, letter.value) for letter in letters]
                 originals = pipeline.predict([letter.value for letter in letters])
@@ -116,9 +118,8 @@ def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) 
                 if whole := [at for at in accepted if "cut" not in letters[at].about or letters[at].place in fixes]:
                     headers = [_replay_headers(letters[at], at not in originals.rejections, position) for at in whole]
                     producer.begin()
-                    producer.send(
-                        deployment.retries, [values[at] for at in whole], [letters[at].key for at in whole], headers
-                    )
+                    keys = retries.keys([letters[at].key for at in whole], [letters[at].place for at in whole])
+                    producer.send(retries.name, [values[at] for at in whole], keys, headers)
                     producer.commit()
                 sent, left = sent + len(whole), left + len(letters) - len(whole)
     return sent, left

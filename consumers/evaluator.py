@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from consumers import steering
 from consumers import topics as places
 from consumers.errors import OffsetGone
 from consumers.joining import open_feed
@@ -83,7 +84,8 @@ class Evaluator(Role):
     def _promote(self, contest: Contest, store: RedisStore) -> None:
         try:
             if winner := contest.winner(store.steering()):
-                store.promote(winner)
+                contest.start_over()  # a rollback may have taken from the winner what it won with
+                steering.promote(store, self.deployment, winner)
                 self.metrics.mark("change", f"promoted {winner} for its lower served loss")
         except StreamLearnerError as error:
             self.log.warning("cannot see to promotions: %s", error)
@@ -99,11 +101,9 @@ class Evaluator(Role):
         if known not in ([], self._topic_ids):
             self._place = None
             self._marks.clear()
+            self.metrics.drop_windows("served")
             raise Unavailable("a topic was deleted or created again")
-        oldest = cluster.oldest(partition for topic in topics.values() for partition in topic.partitions)
-        return {
-            place: min(max(oldest[place], offsets.get(place, 0)), end) for place, end in cluster.ends(oldest).items()
-        }
+        return cluster.within_reach({place: offsets.get(place, 0) for t in topics.values() for place in t.partitions})
 
     def _mark_window(self, cluster: Cluster, place: _Place) -> None:
         size = self.config.service.window
@@ -127,6 +127,7 @@ class Evaluator(Role):
             labels = [None if record.label is msgspec.UNSET else record.label for record in honest]
         else:
             labels = list(compress(labels, is_honest))
+        self._labels.read(_scored_classes(honest), add_classes=True)  # an answer may name one that no label has
         targets = self._labels.read(labels, add_classes=True).values
         untrained = sum(not record.version for record in records)
         counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
@@ -142,7 +143,9 @@ class Evaluator(Role):
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
             output = outputs[model] = self._output(self.config.task_of(model), answers)
-            self.metrics.judge(model, "served", self._judged(output, targets, np.isfinite(output.rows.sum(axis=1))))
+            rows = self._judged(output, targets, np.isfinite(output.rows.sum(axis=1)))
+            self.metrics.window(model, "served").add(rows)
+            self.metrics.watch_loss(model, "served", rows)
         if self._contest:
             entered = [outputs[model] for model in self._rivals]
             by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))
@@ -164,6 +167,13 @@ class Evaluator(Role):
         if task == "clustering":
             return Output(task, np.column_stack([_numbers(answers, "prediction").clip(0, _MOST_CLUSTERS), scores]))
         return Output(task, np.column_stack([1 - scores, scores] if task == "binary" else [scores]))
+
+
+def _scored_classes(records: list[Record]) -> list[str]:
+    """All models of a version score the same classes, so one record of each version names them all."""
+    by_version = {record.version: record for record in records}.values()
+    answers: list[Any] = [answer for record in by_version for answer in (record, *(record.others or {}).values())]
+    return [name for answer in answers for name in answer.scores or ()]
 
 
 def _numbers(answers: list[Any], field: str) -> Array:

@@ -48,6 +48,9 @@ class Contest:
         ahead = np.flatnonzero(self._wins[:, answering] >= self._rule.windows)
         return self._models[ahead[self._means[ahead].argmin()]] if len(ahead) else None
 
+    def start_over(self) -> None:
+        self._wins[:] = 0
+
     def _start_window(self) -> None:
         self._events, self._sums, self._products = 0, np.zeros(len(self._models)), np.zeros(self._wins.shape)
 

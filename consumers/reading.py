@@ -1,50 +1,70 @@
-"""Reading a topic for a command, outside any group."""
+"""Reading parts of a topic, outside any group."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
 
 from consumers.errors import ServiceError
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import Offsets, Records
+from consumers.kafka.interface import Offsets, Partition, Records
 from consumers.settings import Deployment
+from stream_learner.repeats import RecentRecords
 
-_RECENT_OFFSETS = 10
+_RECALLED_OFFSETS, _LEAST_RECALLED_A_PARTITION, _RECALL_SECONDS = 50_000, 1000, 3
 
 
-def _read(deployment: Deployment, cluster: Cluster, starts: Offsets) -> Iterator[tuple[Records, Offsets]]:
+def _read(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets | None) -> Iterator[Records]:
+    """The records from `starts` up to `ends`, or without those for ever. A batch may be empty."""
+    starts = {partition: start for partition, start in starts.items() if ends is None or start < ends[partition]}
+    if not starts:
+        return
     with closing(open_consumer(deployment.config.kafka, deployment.named("reader"))) as consumer:
         consumer.assign(starts)
-        while True:
-            records, offsets, _ = consumer.poll(1000, 0.5)
+        while len(consumer.paused) < len(starts):
+            records, offsets, _ = consumer.poll(10_000, 0.5)
             if not records.messages:
                 cluster.ends(starts)  # raises if the broker is gone, which a poll never does
-            yield records, offsets
+            if ends is not None:
+                places = zip(records.partitions(), records.column("offset"), strict=True)
+                records = records.only(at for at, (partition, offset) in enumerate(places) if offset < ends[partition])
+                consumer.pause_only({partition for partition, offset in offsets.items() if offset >= ends[partition]})
+            yield records
 
 
 def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterator[Records]:
     """All that the topic holds now."""
     starts = cluster.oldest(cluster.partitions([topic]))
-    ends = cluster.ends(starts)
-    if starts == ends:
-        return
-    for records, positions in _read(deployment, cluster, starts):
-        places = zip(records.column("partition"), records.column("offset"), strict=True)
-        yield records.only(at for at, (index, offset) in enumerate(places) if offset < ends[topic, index])
-        if all(positions[partition] >= end for partition, end in ends.items()):
-            return
+    return _read(deployment, cluster, starts, cluster.ends(starts))
 
 
-def read_at(deployment: Deployment, topic: str, partition: int, offset: int) -> bytes | None:
-    """The value of one record, or None if Kafka does not have it."""
-    place = topic, partition
-    with closing(Cluster(deployment.config.kafka)) as cluster:
-        is_known = place in cluster.partitions([topic])
-        if is_known and cluster.oldest([place])[place] <= offset < cluster.ends([place])[place]:
-            for records, positions in _read(deployment, cluster, {place: offset}):
-                if positions[place] > offset:
-                    return dict(zip(records.column("offset"), records.column("value"), strict=True)).get(offset)
-    return None
+def count_records(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets) -> int:
+    return sum(len(records.messages) for records in _read(deployment, cluster, starts, cluster.within_reach(ends)))
+
+
+def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[Partition, Records]:
+    """The one record at each of these offsets, where Kafka has it."""
+    known = offsets.keys() & cluster.partitions({topic for topic, _ in offsets})
+    oldest, ends = cluster.oldest(known), cluster.ends(known)
+    starts = {place: offsets[place] for place in known if oldest[place] <= offsets[place] < ends[place]}
+    return {
+        partition: records.only([at])
+        for records in _read(deployment, cluster, starts, {place: offset + 1 for place, offset in starts.items()})
+        for at, partition in enumerate(records.partitions())
+    }
+
+
+def recall(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> RecentRecords:
+    """The events just before these offsets, so that a role which starts there notices copies of them."""
+    ends = {place: offset for place, offset in offsets.items() if place[0] == deployment.events and offset > 0}
+    span = max(_RECALLED_OFFSETS // max(len(ends), 1), _LEAST_RECALLED_A_PARTITION)
+    starts = {place: max(oldest, ends[place] - span) for place, oldest in cluster.oldest(ends).items()}
+    recent, deadline = RecentRecords(), time.monotonic() + _RECALL_SECONDS
+    for records in _read(deployment, cluster, starts, cluster.within_reach(ends)):
+        recent.add(records.column("value"))
+        if time.monotonic() > deadline:  # huge events must not hold up a failover
+            break
+    return recent
 
 
 def follow(deployment: Deployment, topic: str, from_start: bool) -> Iterator[Records]:
@@ -53,6 +73,5 @@ def follow(deployment: Deployment, topic: str, from_start: bool) -> Iterator[Rec
         if not starts:
             raise ServiceError(f"the topic {topic!r} does not exist yet; `stream-learner run CONFIG` creates it")
         if not from_start:
-            starts = {place: max(starts[place], end - _RECENT_OFFSETS) for place, end in cluster.ends(starts).items()}
-        for records, _ in _read(deployment, cluster, starts):
-            yield records
+            starts = {place: max(starts[place], end - 10) for place, end in cluster.ends(starts).items()}
+        yield from _read(deployment, cluster, starts, None)

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -10,21 +11,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
 from consumers.monitoring.metrics import Metrics
 from consumers.settings import Deployment
-from stream_learner.checkpoints.migration import differences
 from stream_learner.config import ModelConfig
 from stream_learner.errors import Unavailable
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import LabelTable
 from stream_learner.metrics.drift import LossDrift
 from stream_learner.pipeline import Pipeline
+from stream_learner.repeats import RecentRecords
 
 POLL_SECONDS = 0.1
+_SERVERS = "Kafka and Redis"
 _START_UP_SECONDS = 30
 _STUCK_SECONDS = 300
+_PROBATION_SECONDS = 3  # of work after an error, so that one which comes back each time never looks ready
 # glibc keeps what a thread has freed, such as the buffers of a whole checkpoint, until it is asked to return it.
 _return_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
@@ -42,14 +44,6 @@ class Every:
         return True
 
 
-def require_same_model(stored: ModelConfig, configured: ModelConfig) -> None:
-    if changes := differences(stored, configured):
-        raise ServiceError(
-            f"the configuration no longer fits the stored model: {'; '.join(changes)}. "
-            "`stream-learner migrate CONFIG` keeps what was learned, and `stream-learner reset CONFIG` starts afresh"
-        )
-
-
 def compile_kernels(config: ModelConfig) -> None:
     """Before a lease is taken or a group is joined, because the first time takes longer than their timeouts."""
     if config.label and config.label.topic:
@@ -59,6 +53,7 @@ def compile_kernels(config: ModelConfig) -> None:
     pipeline = Pipeline(config)
     pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
     pipeline.predict([{}], reasons=1)
+    RecentRecords().resent([b"{}"] * 2, pipeline.predict([b"{}"] * 2))
     LossDrift("binary").has_risen(np.zeros(1))
 
 
@@ -73,6 +68,7 @@ class Role(ABC):
         self.warnings: list[str] = []  # about recent events
         self._has_connected, self._trim_due = False, Every(5)
         self._last_step = time.monotonic()
+        self._error, self._error_clears_at = "", math.inf
 
     @abstractmethod
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
@@ -84,16 +80,18 @@ class Role(ABC):
     def run(self) -> None:
         self.prepare()
         give_up_at = time.monotonic() + _START_UP_SECONDS
-        while self.proceed("Kafka and Redis"):
-            try:
-                with ExitStack() as stack:
+        while self.proceed(_SERVERS):
+            with ExitStack() as stack:
+                try:
                     self.work(stack.enter_context(closing(Cluster(self.config.kafka))), stack)
-            except Unavailable as error:
-                if not self._has_connected and time.monotonic() > give_up_at:
-                    raise
-                self.log.warning("will try again: %s", error)
-                self.metrics.count("retries")
-                self.proceed("Kafka and Redis")
+                except Unavailable as error:
+                    if not self._has_connected and time.monotonic() > give_up_at:
+                        raise
+                    self.log.warning("will try again: %s", error)
+                    self.metrics.count("retries")
+                    self._error, self._error_clears_at = str(error), math.inf
+                    self.proceed(_SERVERS)  # before the clients are closed, which can take a while
+            if self._error:
                 self.stopping.wait(0.5)
 
     def proceed(self, waiting_for: str | None = None) -> bool:
@@ -101,10 +99,15 @@ class Role(ABC):
         self._last_step = time.monotonic()
         if self._trim_due():
             _return_memory(ctypes.c_size_t(0))
+        self._has_connected |= waiting_for is None
+        if self._error and waiting_for is None:
+            self._error_clears_at = min(self._error_clears_at, self._last_step + _PROBATION_SECONDS)
+            self._error = self._error if self._last_step < self._error_clears_at else ""
+        if self._error and waiting_for in (None, _SERVERS):
+            waiting_for = f"an error to pass: {self._error}"
         if waiting_for != self.waiting_for:
             self.waiting_for = waiting_for
             self.metrics.set("ready", waiting_for is None)
-        self._has_connected |= waiting_for is None
         return not self.stopping.is_set()
 
     def connected(self) -> None:

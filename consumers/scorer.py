@@ -12,13 +12,16 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
-from consumers import dead_letters
+from consumers import dead_letters, identity
 from consumers import topics as places
+from consumers.group import ScorerGroup
 from consumers.kafka import open_consumer, open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
 from consumers.monitoring.traffic import Traffic
-from consumers.role import POLL_SECONDS, Every, Role, require_same_model
+from consumers.reading import recall
+from consumers.role import POLL_SECONDS, Every, Role
+from consumers.topics import OutputTopic
 from stream_learner.checkpoints.follower import Follower, Served
 from stream_learner.checkpoints.position import Position
 from stream_learner.errors import Unavailable
@@ -58,18 +61,31 @@ class Scorer(Role):
         self._follower = follower = self._follower or self._first_model(cluster)
         if follower is None:
             return
-        self._limits = {
-            topic: cluster.record_bytes(topic) for topic in (deployment.predictions, deployment.dead_letters)
-        }
-        producer = open_producer(self.config.kafka, list(self._limits.values()), self._transaction, seconds)
-        stack.enter_context(closing(producer))
-        consumer = stack.enter_context(closing(open_consumer(self.config.kafka, deployment.named("scorer"), seconds)))
-        self._topic_ids = {name: self._topics[name].id for name in deployment.inputs}
-        consumer.subscribe(self._topic_ids)
+        self._recognise(cluster, follower.stored_position)
+        self._predictions = OutputTopic.of(cluster, deployment.predictions)
+        self._dead_letters = OutputTopic.of(cluster, deployment.dead_letters)
+        limits = [self._predictions.record_bytes, self._dead_letters.record_bytes]
+        producer = stack.enter_context(closing(open_producer(self.config.kafka, limits, self._transaction, seconds)))
+        consumer = open_consumer(self.config.kafka, deployment.named("scorer"), seconds, max(6 * seconds, 60))
+        stack.enter_context(closing(consumer))
+        consumer.subscribe(self._inputs)
         self.log.info("scoring with version %d", follower.version)
         self._score(cluster, consumer, producer, follower)
 
+    @property
+    def _inputs(self) -> identity.Topics:
+        return {name: self._topics[name] for name in self.deployment.inputs}
+
+    def _recognise(self, cluster: Cluster, stored: Position) -> None:
+        """Stop if the stored model is another pipeline's."""
+        self._topics = identity.recognise(cluster, self.deployment, stored, self._topics)
+        identity.require_own_model(stored, self.deployment, self._topics)
+        self._recognised_ids = stored.topic_ids
+
     def _first_model(self, cluster: Cluster) -> Follower | None:
+        with closing(self.deployment.store()) as store:
+            if head := store.head():
+                identity.require_own_model(head.position, self.deployment)
         while True:
             # Kafka first: the trainer writes there second, so a new pipeline's first commit cannot look like a loss.
             mirrored, _ = places.witnessed(cluster, self.deployment)
@@ -78,7 +94,7 @@ class Scorer(Role):
                 self.connected()
                 with follower.holding() as served:
                     if not served.is_pinned:
-                        require_same_model(served.pipeline.config, self.config)
+                        identity.require_same_model(served.pipeline.config, self.config, served.position)
                 if follower.version or not mirrored:
                     unless_kept.pop_all()
                     return follower
@@ -88,51 +104,61 @@ class Scorer(Role):
 
     def _has_scored(self, position: Position) -> bool:
         """Whether a model that has learned this far knows none of the events that are still to be scored."""
-        learned = places.valid_offsets(position, self._topics)
+        learned = places.clustering_offsets_of(places.without_replaced_topics(position, self._topics))
         return all(offset >= learned.get(partition, 0) for partition, offset in self._done.items())
 
     def _score(self, cluster: Cluster, consumer: Consumer, producer: Producer, follower: Follower) -> None:
-        done = self._done = {}
+        self._done, self._group, started_at = {}, ScorerGroup(self.deployment), None
+        topic_ids = {name: topic.id for name, topic in self._inputs.items()}
         survey_due, weighing_due = Every(1), Every(5)
-        while self.proceed():
+        while self.proceed(self._group.waiting_for(consumer.assignment)):
             records, offsets, membership = consumer.poll(_BATCH, POLL_SECONDS)
-            if moved := {partition: offset for partition, offset in offsets.items() if offset != done.get(partition)}:
+            if consumer.started_at is not started_at:  # it may have lost records that it had remembered, or gained some
+                started_at = consumer.started_at
+                self._recent = recall(self.deployment, cluster, started_at)
+            if moved := {place: offset for place, offset in offsets.items() if offset != self._done.get(place)}:
                 self._check_topics(cluster)  # fetches go by name, so these events may be another topic's
                 producer.begin()
                 with follower.holding() as served:
+                    self._check_model(cluster, follower)
                     self._note_changes(served)
                     predictions = self._answer(records, moved, producer, follower, served) if records.messages else None
-                producer.commit(moved, membership, self._topic_ids)
+                producer.commit(moved, membership, topic_ids)
                 if predictions:
                     self._count(records, predictions, served)
-            done = self._done = offsets
+            self._done = offsets
             if survey_due():
-                self._survey(cluster, follower)
+                self._survey(cluster, consumer, follower)
             if weighing_due():
                 self._traffic.weigh_fields(follower)
 
     def _answer(
         self, records: Records, moved: Offsets, producer: Producer, follower: Follower, served: Served
     ) -> Predictions:
-        deployment = self.deployment
-        sources, ahead = _places(records, moved, places.valid_offsets(served.position, self._topics))
-        missed = int(ahead.max()) * len(self._topics[deployment.events].partitions)
-        horizon = served.pipeline.horizon_for(max(missed, 2))
-        predictions = follower.predict(records.column("value"), horizon, self.config.service.reasons)
+        position, events = places.without_replaced_topics(served.position, self._topics), records.column("value")
+        learned = places.offsets_of(position)
+        missed = sum(
+            max(at - learned.get(place, 0), 0) for place, at in (self._group.others | self._done | moved).items()
+        )
+        predictions = follower.predict(events, served.pipeline.horizon_for(max(missed, 2)), self.config.service.reasons)
+        is_resent = self._recent.resent(events, predictions)
+        self._resent = int(is_resent.sum())
         if predictions.rejections:
-            refused = {index: why for index, why in predictions.rejections.items() if why.reason != "tombstone"}
-            letters, reasons = records.only(refused), list(refused.values())
-            dead_letters.send(
-                producer, deployment.dead_letters, self._limits[deployment.dead_letters], letters, reasons
-            )
-            if reasons:
-                source = letters.only([0]).sources()[0]
-                self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
-            accepted = predictions.accepted.tolist()
-            records, sources, ahead = records.only(accepted), list(map(sources.__getitem__, accepted)), ahead[accepted]
-        values = list(map(_encode, predictions.records(sources, ahead < 0, self._event_times(records))))
-        producer.send(deployment.predictions, values, self._fitting_keys(records.column("key"), values))
+            self._reject(records, predictions, producer)
+            records = records.only(predictions.accepted.tolist())
+        sources, is_learned = _places(records, moved, learned)
+        values = list(map(_encode, predictions.records(sources, is_learned | is_resent, self._event_times(records))))
+        keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
+        producer.send(self._predictions.name, values, keys)
         return predictions
+
+    def _reject(self, records: Records, predictions: Predictions, producer: Producer) -> None:
+        refused = {index: why for index, why in predictions.rejections.items() if why.reason != "tombstone"}
+        letters, reasons = records.only(refused), list(refused.values())
+        dead_letters.send(producer, self._dead_letters, letters, reasons)
+        if reasons:
+            source = letters.only([0]).sources()[0]
+            self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
 
     def _event_times(self, records: Records) -> Array | None:
         """For the evaluator's join. The timestamp of a replayed dead letter is not that of its event."""
@@ -146,23 +172,28 @@ class Scorer(Role):
 
     def _fitting_keys(self, keys: list[bytes | None], values: list[bytes]) -> list[bytes | None]:
         """A key so long that its prediction would be refused is left out."""
-        room = self._limits[self.deployment.predictions] - RECORD_OVERHEAD - max(map(len, values), default=0)
+        room = self._predictions.record_bytes - RECORD_OVERHEAD - max(map(len, values), default=0)
         if max(map(len, filter(None, keys)), default=0) <= room:
             return keys
         return [key if key and len(key) <= room else None for key in keys]
 
     def _count(self, records: Records, predictions: Predictions, served: Served) -> None:
         self.metrics.count_events(predictions, served.pipeline.config, predicted=len(predictions.targets))
+        self.metrics.count("resent_events", self._resent)
         self.metrics.observe("latency_seconds", time.time() - records.timestamps() / 1000)
         self._traffic.add(records, predictions, served.pipeline.events_learned)
 
-    def _survey(self, cluster: Cluster, follower: Follower) -> None:
+    def _survey(self, cluster: Cluster, consumer: Consumer, follower: Follower) -> None:
         with follower.holding() as served:
             self._report(served)
             self._note_changes(served)
         self.metrics.set("model_source_up", follower.problem is None)
         self._check_topics(cluster)
-        self.metrics.set("lag_events", cluster.lag(self._done))
+        self._check_model(cluster, follower)
+        self._group.survey(cluster, self._inputs, consumer.assignment, self._done)
+        self.metrics.set("lag_events", self._group.lag)
+        if self._group.is_stalled:
+            self.log.warning("%d events are not being scored: waiting for %s", self._group.lag, self.waiting_for)
 
     def _report(self, served: Served) -> None:
         self.metrics.set_model(served.version, served.committed_at)
@@ -179,21 +210,21 @@ class Scorer(Role):
         self._serving = serving
 
     def _check_topics(self, cluster: Cluster) -> None:
-        topics = cluster.topics(self._topic_ids)
-        if {name: topic.id for name, topic in topics.items()} != self._topic_ids:
-            raise Unavailable("an input topic was deleted; one that is created in its place is read from its start")
-        self._topics |= topics
+        self._topics |= identity.refreshed(cluster, self._inputs)
+
+    def _check_model(self, cluster: Cluster, follower: Follower) -> None:
+        if (stored := follower.stored_position).topic_ids != self._recognised_ids:
+            self._recognise(cluster, stored)
 
 
 def _places(records: Records, moved: Offsets, learned: Offsets) -> tuple[list[str], Array]:
-    """Each record's source, and how far it lies past the model's offset; negative if the model has learned it."""
+    """Each record's source, and whether the model has learned it."""
     sources, ahead, first = list[str](), np.array(offsets := records.column("offset")), 0
     runs = [(partition, len(offsets)) for partition in moved]
     if len(runs) > 1:
-        partitions = zip(records.column("topic"), records.column("partition"), strict=True)
-        runs = [(partition, len(list(run))) for partition, run in groupby(partitions)]
+        runs = [(partition, len(list(run))) for partition, run in groupby(records.partitions())]
     for (topic, index), length in runs:
         end, prefix = first + length, f"{topic}/{index}/"
         sources += [f"{prefix}{offset}" for offset in offsets[first:end]]
         ahead[first:end], first = ahead[first:end] - learned.get((topic, index), 0), end
-    return sources, ahead
+    return sources, ahead < 0

@@ -46,8 +46,10 @@ class Deployment:
 
     @property
     def label_topics(self) -> list[str]:
-        """The label topic, or nothing."""
-        return [self.config.label.topic] if self.config.label and self.config.label.topic else []
+        """The label topic, or nothing if there is none or no model learns from labels."""
+        config = self.config
+        is_supervised = any(config.task_of(model) != "clustering" for model in config.models)
+        return [config.label.topic] if config.label and config.label.topic and is_supervised else []
 
     @property
     def least_retention_seconds(self) -> float:

@@ -6,13 +6,15 @@ that it started from. If not, it drops what it learned since, so the group's tim
 
 import time
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 from msgspec.structs import replace
 
+from consumers import identity
 from consumers import topics as places
 from consumers.kafka import open_consumer
-from consumers.kafka.cluster import Cluster, Topic
-from consumers.kafka.interface import Offsets, Partition
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets, Partition, Topic
 from consumers.role import POLL_SECONDS, Every
 from consumers.trainer import Trainer
 from stream_learner.branch import Branch, copy_state
@@ -29,6 +31,10 @@ _LAST_COMMIT_SECONDS = 2
 
 def _key(partition: Partition) -> str:
     return "{}/{}".format(*partition)
+
+
+def _overlaid(stored: dict[str, dict[int, Any]], own: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any]]:
+    return {topic: stored.get(topic, {}) | found for topic, found in own.items()}
 
 
 def _earliest(needs: list[LabelPlace]) -> LabelPlace:
@@ -48,9 +54,9 @@ class SharingTrainer(Trainer):
         topics = places.prepare_topics(cluster, self.deployment)
         seconds = self.config.service.failover_seconds
         self._group = open_consumer(self.config.kafka, self.deployment.named("trainers"), seconds)
-        stack.enter_context(closing(self._group)).subscribe({name: topics[name].id for name in self.deployment.inputs})
+        stack.enter_context(closing(self._group)).subscribe({name: topics[name] for name in self.deployment.inputs})
         self.connected()
-        while self.proceed():
+        while self.proceed("its partitions" if self._group.assignment is None else None):
             if partitions := self._group.share():
                 self._partitions = partitions
                 with ExitStack() as term:
@@ -58,6 +64,7 @@ class SharingTrainer(Trainer):
                     self._restore(cluster)
                     self._serve(cluster, term)
             else:
+                self._check_stored(cluster)
                 self.stopping.wait(POLL_SECONDS)
 
     def _restore(self, cluster: Cluster) -> Loaded | None:
@@ -68,14 +75,17 @@ class SharingTrainer(Trainer):
         self._origin, self._chain = head.origin if head else "", loaded.chain if loaded else []
         self._stored, self._stored_position = Pipeline(self.config), self._position
         copy_state(self._pipeline, self._stored, {})
-        self._starts, floor = self._own_events(self._position), None
+        self._starts, floor = self._own_progress(self._position), None
         labels: Offsets = {}
         for name in self.deployment.label_topics:
             need = _earliest([self._label_places(self._position)[_key(place)] for place in self._partitions])
             # The join refuses the events whose labels may have been deleted.
             oldest, floor = cluster.oldest(self._topics[name].partitions), need.floor
             labels = {place: max(offset, need.offsets.get(place[1], 0)) for place, offset in oldest.items()}
-        self._position = places.position_at(self._starts | labels, self._topics, floor, self._position)
+        own = {place: offset for place, (offset, _) in self._starts.items()}
+        ahead = {place: ahead for place, (offset, ahead) in self._starts.items() if ahead != offset}
+        before = replace(self._position, clustering_offsets=places.by_topic(ahead))
+        self._position = places.position_at(own | labels, self._topics, floor, before)
         return loaded
 
     def _has_its_partitions(self) -> bool:
@@ -108,7 +118,7 @@ class SharingTrainer(Trainer):
                 return False
             time.sleep(0.01)
         self._writer.keep_lease()
-        self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
+        identity.refreshed(cluster, self._topics)  # fetches go by name, so these events may be another topic's
         self._writer.witness(places.witnessed(cluster, self.deployment)[1])
         self._require_same_line(self._writer.head)
         branch, since = Branch(self._pipeline, self._stored), format.clocks(self._stored)
@@ -119,7 +129,7 @@ class SharingTrainer(Trainer):
             raise Fenced("another trainer met a new class at the same time, or Redis has gone back")
         branch.merge_into(self._stored)
         copy_state(self._stored, self._pipeline, since)
-        self._stored_position, self._starts = self._whole_position(), self._own_events(self._position)
+        self._stored_position, self._starts = self._whole_position(), self._own_progress(self._position)
         self._sending = self._sender.submit(self._send, self._draft(self._stored, self._stored_position))
         return True
 
@@ -152,11 +162,13 @@ class SharingTrainer(Trainer):
             raise Fenced(f"the model was replaced: {head.origin}")
 
     def _require_own_offsets(self, stored: Position) -> None:
-        if not self._own_events(stored).items() <= self._starts.items():
+        if not self._own_progress(stored).items() <= self._starts.items():
             raise Fenced("the stored offsets of this trainer's partitions are not those that it started from")
 
-    def _own_events(self, position: Position) -> Offsets:
-        return {place: offset for place, offset in places.offsets_of(position).items() if place in self._partitions}
+    def _own_progress(self, position: Position) -> dict[Partition, tuple[int, int]]:
+        """In each of this trainer's partitions, the offset of the supervised models and that of the clusterings."""
+        offsets, ahead = places.offsets_of(position), places.clustering_offsets_of(position)
+        return {place: (offsets[place], ahead[place]) for place in self._partitions if place in offsets}
 
     def _label_places(self, position: Position) -> dict[str, LabelPlace]:
         """For every partition of events."""
@@ -167,8 +179,15 @@ class SharingTrainer(Trainer):
 
     def _whole_position(self) -> Position:
         stored, own = self._stored_position, self._position
-        offsets = {name: stored.offsets.get(name, {}) | found for name, found in own.offsets.items()}
-        whole = replace(stored, offsets=offsets, topic_ids=own.topic_ids)
+        offsets = _overlaid(stored.offsets, own.offsets)
+        whole = replace(
+            stored,
+            offsets=offsets,
+            topic_ids=own.topic_ids,
+            former_ids=own.former_ids,
+            clustering_offsets=_overlaid(stored.clustering_offsets, own.clustering_offsets),
+            fingerprints=_overlaid(stored.fingerprints, own.fingerprints),
+        )
         for name in self.deployment.label_topics:
             ours = dict.fromkeys(map(_key, self._partitions), LabelPlace(own.offsets[name], own.label_floor))
             needs = self._label_places(stored) | ours

@@ -1,10 +1,33 @@
 """A pipeline's topics in Kafka, and where its stored model stands in them."""
 
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
 from consumers.errors import ServiceError
-from consumers.kafka.cluster import Cluster, Topic
-from consumers.kafka.interface import Offsets
+from consumers.identity import replaced_topics
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets, Topic
 from consumers.settings import Deployment
-from stream_learner.checkpoints.position import Position
+from stream_learner.checkpoints.position import ByPartition, Position
+
+
+class OutputTopic(NamedTuple):
+    """What a topic asks of the records that are written to it."""
+
+    name: str
+    record_bytes: int
+    needs_keys: bool
+
+    @classmethod
+    def of(cls, cluster: Cluster, name: str) -> Self:
+        return cls(name, cluster.record_bytes(name), cluster.may_be_compacted(name))
+
+    def keys(self, keys: list[bytes | None], sources: list[str]) -> list[bytes | None]:
+        """A compacted topic refuses a record without a key for good. There, its source stands in."""
+        if not self.needs_keys:
+            return keys
+        return [source.encode() if key is None else key for key, source in zip(keys, sources, strict=True)]
 
 
 def input_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]:
@@ -31,7 +54,7 @@ def prepare_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]
     own = {deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1}
     cluster.create_missing(own, deployment.new_topic_retention_seconds)
     needed = deployment.least_retention_seconds
-    for name in (deployment.events, *deployment.label_topics, deployment.predictions) if needed else ():
+    for name in _waiting_topics(deployment):
         if (kept := cluster.retention_seconds(name)) < needed:
             raise ServiceError(
                 f"the topic {name!r} keeps records for {kept:,.0f} seconds, so they could be deleted while they wait "
@@ -40,30 +63,71 @@ def prepare_topics(cluster: Cluster, deployment: Deployment) -> dict[str, Topic]
     return input_topics(cluster, deployment)
 
 
+def retention_warnings(cluster: Cluster, deployment: Deployment) -> list[str]:
+    """`prepare_topics` can refuse too short a retention only where it can read it."""
+    needed = deployment.least_retention_seconds
+    hidden = [name for name in _waiting_topics(deployment) if not cluster.shows_settings(name)]
+    warning = (
+        f"cannot read the retention of {', '.join(hidden)}, so records could be deleted while they wait for labels; "
+        f"grant the ACL DescribeConfigs, or see for yourself that retention.ms is at least {needed * 1000:.0f}"
+    )
+    return [warning] if hidden else []
+
+
+def _waiting_topics(deployment: Deployment) -> list[str]:
+    return [deployment.events, *deployment.label_topics, deployment.predictions] if deployment.label_topics else []
+
+
+def flat(offsets: ByPartition) -> Offsets:
+    return {(topic, index): offset for topic, found in offsets.items() for index, offset in found.items()}
+
+
+def by_topic(offsets: Offsets) -> ByPartition:
+    found: ByPartition = {}
+    for (topic, index), offset in offsets.items():
+        found.setdefault(topic, {})[index] = offset
+    return found
+
+
 def offsets_of(position: Position) -> Offsets:
-    return {(topic, index): offset for topic, found in position.offsets.items() for index, offset in found.items()}
+    return flat(position.offsets)
+
+
+def clustering_offsets_of(position: Position) -> Offsets:
+    return flat(position.offsets) | flat(position.clustering_offsets)
 
 
 def position_at(
     offsets: Offsets, topics: dict[str, Topic], label_floor: float | None, before: Position | None
 ) -> Position:
     """`before` is an earlier position under the same configuration. Without one, the configuration starts here."""
-    by_topic = {
+    known = {
         name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}
         for name, topic in topics.items()
     }
-    topic_ids = {name: topic.id for name, topic in topics.items()}
-    return Position(by_topic, topic_ids, before.configured_at if before else by_topic, label_floor)
+    before = without_replaced_topics(before, topics) if before else Position(configured_at=known)
+    return replace(
+        before,
+        offsets=known,
+        topic_ids={name: topic.id for name, topic in topics.items()},
+        former_ids={name: sorted(topic.former_ids) for name, topic in topics.items() if topic.former_ids},
+        label_floor=label_floor,
+        label_places={},
+    )
 
 
-def replaced_topics(position: Position, topics: dict[str, Topic]) -> list[str]:
-    """The topics of a position that are not the ones read now: deleted, created again, or no longer configured."""
-    return [name for name, known in position.topic_ids.items() if name not in topics or topics[name].id != known]
+def without_replaced_topics(position: Position, topics: dict[str, Topic]) -> Position:
+    if not (replaced := replaced_topics(position, topics)):
+        return position
+    kept = {
+        field: {name: found for name, found in getattr(position, field).items() if name not in replaced}
+        for field in ("offsets", "clustering_offsets", "configured_at", "fingerprints")
+    }
+    return replace(position, **kept)
 
 
 def valid_offsets(position: Position, topics: dict[str, Topic]) -> Offsets:
-    replaced = replaced_topics(position, topics)
-    return {partition: offset for partition, offset in offsets_of(position).items() if partition[0] not in replaced}
+    return offsets_of(without_replaced_topics(position, topics))
 
 
 def with_unread_partitions(cluster: Cluster, offsets: Offsets, topics: dict[str, Topic]) -> Offsets:

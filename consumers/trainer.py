@@ -5,28 +5,28 @@ The offsets in Kafka are a mirror: nothing is ever resumed from them.
 """
 
 import tempfile
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from consumers import identity
 from consumers import topics as places
 from consumers.errors import OffsetGone, ServiceError
-from consumers.feeds import Feed
-from consumers.joining import open_feed
-from consumers.kafka.cluster import Cluster, Topic
-from consumers.role import Every, Role, require_same_model
-from stream_learner.account import Account
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Topic
+from consumers.learning import Learning
+from consumers.role import Every, Role
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.position import Position
+from stream_learner.checkpoints.position import ByPartition, Position
 from stream_learner.checkpoints.redis_store import Fenced, Head, Loaded
 from stream_learner.checkpoints.writer import Draft, Writer
 from stream_learner.errors import Unavailable
-from stream_learner.join.stamps import Stamper
-from stream_learner.metrics.measures import judged
 from stream_learner.pipeline import Pipeline
 
-_ACCOUNT_SECONDS, _ACCOUNT_EVENTS = 60, 100
 _NOTED_EVENTS, _NOTED_METRICS = 10_000, ("auc", "log_loss", "accuracy", "rmse", "mae", "kmeans_cost")
+
+
+def _progress(position: Position) -> tuple[ByPartition, ByPartition]:
+    return position.offsets, position.clustering_offsets
 
 
 class Trainer(Role):
@@ -43,18 +43,22 @@ class Trainer(Role):
         self.metrics.set("trainer_active", False)
         self._topics: dict[str, Topic] = {}
         self._position = Position()  # of `_pipeline`
-        self._account, self._account_since = Account(self.config), time.monotonic()
-        self._event_warnings: list[str] = []
+        self._checked_origin: str | None = None
+        self._setup_warnings: list[str] = []
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         places.prepare_topics(cluster, self.deployment)
+        is_first_try = True
         while not self._writer.acquire():
-            if self.waiting_for:
+            self._check_stored(cluster)
+            if is_first_try:
                 self.log.info("standing by: another trainer is active")
                 self.metrics.drop_windows("prequential")
+                is_first_try = False
             if not self.proceed() or self.stopping.wait(0.25):
                 return
         stack.callback(self._release)
+        self._writer.keep_lease(lambda: not self.is_stuck)
         self.connected()
         self._restore(cluster)
         self._serve(cluster, stack)
@@ -64,19 +68,35 @@ class Trainer(Role):
         self.metrics.set("trainer_active", True)
         self._sender, self._sending = stack.enter_context(ThreadPoolExecutor(1, "sender")), None
         try:
-            stamper = Stamper(self.config.id, self.config.time_field)
-            self._train(
-                cluster,
-                open_feed(self, cluster, stack, places.offsets_of(self._position), self._position.label_floor, stamper),
-            )
+            self._train(cluster, Learning(self, cluster, stack, self._pipeline, self._position))
         except Fenced as error:
             self.log.warning("dropping what was not committed: %s", error)
             self.metrics.drop_windows("prequential")
         except OffsetGone:
-            self._check_topics(cluster, self._position)  # a topic that was created again is the better explanation
+            identity.refreshed(cluster, self._topics)  # a topic that was created again is the better explanation
             raise
         finally:
             self._has_model |= self._sending is not None and self._sending.exception() is None
+
+    def _check_stored(self, cluster: Cluster) -> None:
+        """A standby that could not take over stops now, and after each command, not when it is needed."""
+        head = self._store.head()
+        if head and head.origin != self._checked_origin and (loaded := self._store.load()):
+            self._require_fit(cluster, loaded)
+            self._checked_origin = head.origin
+
+    def _require_fit(self, cluster: Cluster, loaded: Loaded) -> dict[str, Topic]:
+        """Returns the topics, if this trainer can learn on from the stored model in them."""
+        position = loaded.header.position
+        topics = identity.recognise(cluster, self.deployment, position, places.input_topics(cluster, self.deployment))
+        identity.require_own_model(position, self.deployment, topics)
+        identity.require_same_model(loaded.pipeline.config, self.config, position)
+        for name in identity.replaced_topics(position, topics):
+            raise ServiceError(
+                f"the model's offsets belong to a topic {name!r} that was deleted and created again; "
+                "`stream-learner resume CONFIG` keeps the model and reads the new topic from its start"
+            )
+        return topics
 
     def _restore(self, cluster: Cluster) -> Loaded | None:
         mirrored, version = places.witnessed(cluster, self.deployment)
@@ -84,8 +104,8 @@ class Trainer(Role):
         if loaded is None and (mirrored or self._has_model):
             raise self._lost_state()
         self._writer.witness(version)
+        topics = self._require_fit(cluster, loaded) if loaded else places.input_topics(cluster, self.deployment)
         if loaded:
-            require_same_model(loaded.pipeline.config, self.config)
             if loaded.header.version < version:
                 self.log.error(
                     "Redis went back from version %d to %d; learning on from there", version, loaded.header.version
@@ -97,34 +117,36 @@ class Trainer(Role):
         else:
             self.log.info("active, with a new model from the oldest event")
         position = loaded.header.position if loaded else Position()
-        topics = self._check_topics(cluster, position)
         offsets = places.with_unread_partitions(cluster, places.offsets_of(position), topics)
         self._pipeline = loaded.pipeline if loaded else Pipeline(self.config)
         self._pipeline.retune(self.config)
         self._position = places.position_at(offsets, topics, position.label_floor, position)
         self._topics, self._has_model = topics, loaded is not None
+        self._setup_warnings = places.retention_warnings(cluster, self.deployment)
         return loaded
 
-    def _train(self, cluster: Cluster, feed: Feed) -> None:
+    def _train(self, cluster: Cluster, learning: Learning) -> None:
         service = self.config.service
-        committed, is_due = feed.offsets, False
+        self._position = learning.position(self._topics, self._position)
+        committed, is_due = _progress(self._position), False
         commit_due, renewal_due = Every(service.checkpoint_seconds), Every(service.failover_seconds / 4)
         survey_due, mirror_due = Every(1), Every(60)
         while self.proceed() and self._has_its_partitions():
-            self._learn(feed)
+            learning.step()
+            self._position = learning.position(self._topics, self._position)
             if self._sending and self._sending.done():
                 self._finish_commit(cluster)
-            is_due = is_due or (feed.offsets != committed and commit_due())
+            is_due = is_due or (_progress(self._position) != committed and commit_due())
             if is_due and not self._sending and self._start_commit(cluster):
-                committed, is_due = feed.offsets, False
+                committed, is_due = _progress(self._position), False
             if renewal_due():
-                self._renew(self._current_warnings(feed))
+                self._renew(self._current_warnings(learning))
             if survey_due():
-                self._survey(cluster, feed)
+                self._survey(cluster, learning)
             if not self._sending and mirror_due() and (head := self._latest_head()):
                 places.mirror(cluster, self.deployment, head.position, head.version)  # Kafka forgets an idle group
         self._finish_commit(cluster)
-        if places.offsets_of(self._position) != committed and self._start_commit(cluster, is_last=True):
+        if _progress(self._position) != committed and self._start_commit(cluster, is_last=True):
             self._finish_commit(cluster)
 
     def _has_its_partitions(self) -> bool:
@@ -136,24 +158,9 @@ class Trainer(Role):
     def _renew(self, warnings: list[str]) -> None:
         self._writer.renew(warnings, is_sending=self._sending is not None)
 
-    def _learn(self, feed: Feed) -> None:
-        values, labels = feed.poll()
-        if values:
-            before = self._pipeline.events_learned
-            predictions = self._pipeline.learn(values, labels)
-            self._account.add(predictions)
-            learned, bad = self._pipeline.events_learned - before, predictions.bad_labels
-            sampled_out = max(predictions.good_labels - learned, 0)
-            unlabelled = len(predictions.targets) - learned - bad - sampled_out
-            outcomes = {"learned": learned, "bad_label": bad, "sampled_out": sampled_out, "unlabelled": unlabelled}
-            self.metrics.count_events(predictions, self.config, **outcomes)
-            for model, output in predictions.outputs.items():
-                self.metrics.judge(model, "prequential", judged(output, predictions.targets))
-        self._position = places.position_at(feed.offsets, self._topics, feed.label_floor, self._position)
-
     def _start_commit(self, cluster: Cluster, is_last: bool = False) -> bool:
         """Copy what has changed, and leave the rest to another thread. Says whether it could start."""
-        self._check_topics(cluster, self._position)  # fetches go by name, so these events may be another topic's
+        identity.refreshed(cluster, self._topics)  # fetches go by name, so these events may be another topic's
         self._sending = self._sender.submit(self._writer.send, self._draft(self._pipeline, self._position))
         return True
 
@@ -172,15 +179,13 @@ class Trainer(Role):
         return head
 
     def _quality(self) -> dict[str, dict[str, float]]:
-        found = {
-            model: self.metrics.window(model, "prequential").metrics(_NOTED_EVENTS) for model in self.config.models
-        }
+        windows = self.metrics.windows().items()
+        found = {model: window.metrics(_NOTED_EVENTS) for (model, stage), window in windows if stage == "prequential"}
         return {model: {key: of[key] for key in _NOTED_METRICS if key in of} for model, of in found.items()}
 
-    def _survey(self, cluster: Cluster, feed: Feed) -> None:
-        self._topics = self._check_topics(cluster, self._position)
-        feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, self._topics_to_read()))
-        feed.survey(cluster)
+    def _survey(self, cluster: Cluster, learning: Learning) -> None:
+        self._topics = identity.refreshed(cluster, self._topics)
+        learning.survey(cluster, self._topics_to_read())
         for model, load in self._pipeline.table_loads().items():
             self.metrics.set("table_load_ratio", load, model)
 
@@ -191,23 +196,8 @@ class Trainer(Role):
         """Of `_pipeline`, in every partition."""
         return self._position
 
-    def _check_topics(self, cluster: Cluster, position: Position) -> dict[str, Topic]:
-        topics = places.input_topics(cluster, self.deployment)
-        for name in places.replaced_topics(position, topics):
-            raise ServiceError(
-                f"the model's offsets belong to a topic {name!r} that was deleted, created again or renamed in the "
-                "configuration; `stream-learner resume CONFIG` keeps the model and reads the new topic from its start"
-            )
-        return topics
-
-    def _current_warnings(self, feed: Feed) -> list[str]:
-        """About the last minute's events, once there are enough to judge by."""
-        account, is_old = self._account, time.monotonic() > self._account_since + _ACCOUNT_SECONDS
-        if account.events >= _ACCOUNT_EVENTS or account.rejected or account.bad_labels:
-            self._event_warnings = [*account.warnings(with_places=False), *account.label_warnings()]
-        if is_old and account.events >= _ACCOUNT_EVENTS:
-            self._account, self._account_since = Account(self.config), time.monotonic()
-        self.warnings = [*self._event_warnings, *feed.warnings]
+    def _current_warnings(self, learning: Learning) -> list[str]:
+        self.warnings = [*learning.warnings(), *self._setup_warnings]
         if self.warnings:
             self.log.warning("in recent events: %s", "; ".join(self.warnings))
         return self.warnings

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from consumers.errors import ServiceError
+from consumers.kafka.cluster import Cluster
 from consumers.reading import read_at
 from consumers.settings import Deployment
 from stream_learner.checkpoints.migration import adopt_settings
@@ -28,13 +29,19 @@ def load(store: RedisStore, deployment: Deployment, version: int | None) -> Load
     return loaded
 
 
+def judged_only_as_served(deployment: Deployment) -> list[str]:
+    """The models whose labels come late. The trainer's figures for them would rest on labels that no scorer had."""
+    config = deployment.config
+    return [model for model in config.models if deployment.label_topics and config.task_of(model) != "clustering"]
+
+
 def listing(deployment: Deployment) -> list[dict[str, Any]]:
     """Oldest first. `notes` tell what happened since the version before it in the list."""
     with closing(deployment.store()) as store:
         kept, pin = store.kept(), store.steering().pin
         links = [next(link for link in chain if link.version == version) for version, chain in kept.items()]
         notes = store.notes(links)
-    rows, origin, since = [], "", 0.0
+    rows, origin, since, unjudged = [], "", 0.0, judged_only_as_served(deployment)
     for link, note in zip(links, notes, strict=True):
         if note:
             happened = {
@@ -49,7 +56,7 @@ def listing(deployment: Deployment) -> list[dict[str, Any]]:
                     "committed_at": link.committed_at,
                     "events_learned": note.events_learned,
                     "bytes": link.size,
-                    "metrics": note.metrics,
+                    "metrics": {model: found for model, found in note.metrics.items() if model not in unjudged},
                     "notes": [text for text, applies in happened.items() if applies],
                 }
             )
@@ -83,6 +90,8 @@ def behind_prediction(deployment: Deployment, text: bytes) -> tuple[Record, byte
         raise ServiceError("expected a prediction with its source, as `stream-learner tail` prints it") from None
     if topic not in deployment.inputs:
         raise ServiceError(f"that prediction is of an event in {topic!r}, which this pipeline does not read")
-    if (event := read_at(deployment, topic, *place)) is None:
+    with closing(Cluster(deployment.config.kafka)) as cluster:
+        found = read_at(deployment, cluster, {(topic, place[0]): place[1]})
+    if not found or (event := found[topic, place[0]].column("value")[0]) is None:
         raise ServiceError(f"Kafka no longer has {record.source}; give the event itself, with --version")
     return record, event

@@ -32,5 +32,8 @@ def main() -> None:
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(1)
+    except MemoryError:
+        say("error: out of memory; allow this process more, or lower features.bits or the size or number of the models")
+        sys.exit(1)
     finally:
         gc.freeze()  # spares the collection at exit

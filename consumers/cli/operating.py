@@ -3,24 +3,41 @@
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show, warn
 
+if TYPE_CHECKING:
+    from consumers.operations import Outcome
+
 app = typer.Typer()
 _PANEL = "Operating"
 _FROM = "Where in the topic to learn on from: earliest, latest, current, or a time."
+Afresh = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODEL", help="A model that may start with nothing learned; may be repeated."),
+]
+
+
+def report(outcome: "Outcome") -> None:
+    """Say what a command does beside replacing the model."""
+    if outcome.afresh:
+        say(f"These models start afresh: {', '.join(outcome.afresh)}.")
+    if outcome.answering != outcome.answered:
+        say(f"{outcome.answering} answers, in place of {outcome.answered}.")
+    if outcome.pinned:
+        warn([f"serving stays pinned to version {outcome.pinned} until `stream-learner unpin`"])
 
 
 @app.command(rich_help_panel=_PANEL)
 def status(config: ConfigPath, as_json: AsJson = False) -> None:
     """Show the stored model's version, and how far the trainer and the scorers lag."""
-    from consumers import operations
     from consumers.settings import Deployment
+    from consumers.status import status
 
-    show(operations.status(Deployment.load(config)), as_json)
+    show(status(Deployment.load(config)), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -50,6 +67,7 @@ def push(
         str | None,
         typer.Option("--from", help=f"{_FROM} Default: model, where a pulled model stood; else current."),
     ] = None,
+    afresh: Afresh = None,
 ) -> None:
     """Put a model file in the place of the model in Redis."""
     from consumers import operations
@@ -57,11 +75,10 @@ def push(
     from stream_learner.checkpoints import files
 
     deployment, (pipeline, header) = Deployment.load(config), files.load(model)
-    with operations.takeover(deployment, "push") as takeover:
-        chosen = start or ("model" if header.position.offsets else "current")
-        version = takeover.replace(pipeline, chosen, header.position)
-    say(f"The model is now version {version}. Learning goes on from: {chosen}.")
-    warn(operations.pin_warnings(deployment))
+    chosen = start or ("model" if header.position.offsets else "current")
+    done = operations.push(deployment, pipeline, header.position, chosen, afresh or [])
+    say(f"The model is now version {done.version}. Learning goes on from: {chosen}.")
+    report(done)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -73,37 +90,40 @@ def reset(
     """Put a model that has learned nothing in the place of the model in Redis."""
     from consumers import operations
     from consumers.settings import Deployment
-    from stream_learner.pipeline import Pipeline
 
     deployment = Deployment.load(config)
     if sys.stdin.isatty() and not yes:
         typer.confirm(f"Discard what {deployment.config.name} has learned? `pull` would save it first", abort=True)
-    with operations.takeover(deployment, "reset") as takeover:
-        say(f"The model is now empty, as version {takeover.replace(Pipeline(deployment.config), start)}.")
-    warn(operations.pin_warnings(deployment))
+    done = operations.reset(deployment, start)
+    say(f"The model is now empty, as version {done.version}.")
+    report(done)
 
 
 @app.command(rich_help_panel=_PANEL)
-def resume(config: ConfigPath) -> None:
-    """Keep the model, and go on past events that Kafka no longer has."""
+def resume(
+    config: ConfigPath,
+    same_records: Annotated[
+        bool, typer.Option("--same-records", help="The topics have new ids, but the same records at the same offsets.")
+    ] = False,
+) -> None:
+    """Keep the model, and go on past events that Kafka no longer has, or in another topic."""
     from consumers import operations
     from consumers.settings import Deployment
 
-    with operations.takeover(Deployment.load(config), "resume") as takeover:
-        skipped = takeover.resume()
+    skipped = operations.resume(Deployment.load(config), same_records)
     say(f"Skipped {skipped['trainer']:,} offsets for the trainer and {skipped['scorer']:,} for the scorers.")
 
 
 @app.command(rich_help_panel=_PANEL)
-def migrate(config: ConfigPath) -> None:
+def migrate(
+    config: ConfigPath,
+    afresh: Afresh = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+) -> None:
     """Fit the model in Redis to a changed configuration, keeping what it has learned."""
     from consumers import operations
     from consumers.settings import Deployment
 
-    deployment = Deployment.load(config)
-    with operations.takeover(deployment, "migrate") as takeover:
-        changes, afresh = takeover.migrate()
-    say(f"Migrated: {'; '.join(changes) or 'nothing had changed'}.")
-    if afresh:
-        say(f"These models start afresh: {', '.join(afresh)}.")
-    warn(operations.pin_warnings(deployment))
+    done = operations.migrate(Deployment.load(config), afresh or [], dry_run)
+    say(f"{'Would migrate' if dry_run else 'Migrated'}: {'; '.join(done.changes) or 'nothing had changed'}.")
+    report(done)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from consumers.cli.operating import Afresh, report
 from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, short, show
 from stream_learner.errors import ConfigError
 
@@ -29,14 +30,15 @@ def versions(
     from rich.text import Text
 
     from consumers.settings import Deployment
-    from consumers.versions import listing
+    from consumers.versions import judged_only_as_served, listing
     from stream_learner.metrics.window import HEADLINES
 
     rows = listing(deployment := Deployment.load(config))
     if as_json:
         print(json.dumps(rows))
         return
-    metrics = {model: HEADLINES[deployment.config.task_of(model)] for model in deployment.config.models}
+    settings, unjudged = deployment.config, judged_only_as_served(deployment)
+    metrics = {model: HEADLINES[settings.task_of(model)] for model in settings.models if model not in unjudged}
     headers = (f"{model}\n{title}" for model, (_, title) in metrics.items())
     table = Table("version", "UTC", "learned", *headers, "", box=None, pad_edge=False)
     shown = rows if every else _spread(rows)
@@ -46,6 +48,8 @@ def versions(
         table.add_row(str(row["version"]), when, short(row["events_learned"]), *values, Text("; ".join(row["notes"])))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     say(f"{len(rows):,} versions are kept" + ("." if len(shown) == len(rows) else "; --all lists every one."))
+    if unjudged:
+        say("With late labels, the trainer has no honest metrics. The evaluator has those of what was served.")
 
 
 def _spread(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -63,6 +67,7 @@ def rollback(
     version: Version,
     skip: Annotated[bool, typer.Option("--skip", help="Never learn the events since: they were bad.")] = False,
     relearn: Annotated[bool, typer.Option("--relearn", help="Learn the events since again.")] = False,
+    afresh: Afresh = None,
 ) -> None:
     """Serve an old version, and learn on from it. Ends any pin."""
     from consumers import operations
@@ -70,46 +75,45 @@ def rollback(
 
     if skip == relearn:
         raise ConfigError("give either --skip, to pass over the events since that version, or --relearn")
-    new_version, afresh = operations.rollback(Deployment.load(config), version, relearn)
+    done = operations.rollback(Deployment.load(config), version, relearn, afresh or [])
     events = "are being learned again" if relearn else "are skipped"
-    say(f"Version {version} is back, as version {new_version}. The events since {events}.")
-    if afresh:
-        say(f"It was made for another configuration, so these models start afresh: {', '.join(afresh)}.")
+    say(f"Version {version} is back, as version {done.version}. The events since {events}.")
+    report(done)
 
 
 @app.command(rich_help_panel=_PANEL)
 def pin(config: ConfigPath, version: Version) -> None:
     """Serve one version until `unpin`, while learning goes on."""
+    from consumers import steering
     from consumers.settings import Deployment
 
-    with closing(Deployment.load(config).store()) as store:
-        store.pin(version)
-    say(f"Serving is pinned to version {version}. `stream-learner unpin` ends that.")
+    deployment = Deployment.load(config)
+    with closing(deployment.store()) as store:
+        answering = steering.pin(store, deployment, version)
+    say(f"Serving is pinned to version {version}, in which {answering} answers. `stream-learner unpin` ends that.")
 
 
 @app.command(rich_help_panel=_PANEL)
 def unpin(config: ConfigPath) -> None:
     """Serve the newest version again."""
+    from consumers import steering
     from consumers.settings import Deployment
 
-    with closing(Deployment.load(config).store()) as store:
-        store.unpin()
-    say("The newest version is served.")
+    deployment = Deployment.load(config)
+    with closing(deployment.store()) as store:
+        answering = steering.unpin(store, deployment)
+    say("The newest version is served" + (f", in which {answering} answers." if answering else "."))
 
 
 @app.command(rich_help_panel=_PANEL)
 def promote(config: ConfigPath, name: Annotated[str, typer.Argument(help="One of the configured models.")]) -> None:
     """Make another model the one that answers, with no restart."""
+    from consumers import steering
     from consumers.settings import Deployment
-    from consumers.versions import load
 
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
-        pinned = store.steering().pin
-        pipeline = load(store, deployment, pinned.version if pinned else None).pipeline
-        before = pipeline.answering
-        pipeline.promote(name)  # refuses a model that the served version lacks, or that has another task
-        store.promote(name)
+        before = steering.promote(store, deployment, name)
     say(f"{name} answers now" + ("." if name == before else f", in place of {before}."))
 
 

@@ -24,9 +24,12 @@ def _adapters(settings: Kafka) -> tuple[type[Consumer], type[Producer]]:
     return kafka_python.PythonConsumer, kafka_python.PythonProducer
 
 
-def open_consumer(settings: Kafka, group: str, session_seconds: float = 10) -> Consumer:
-    """A consumer joins its group only if it subscribes, and never commits by itself."""
-    return _adapters(settings)[0](settings, group, session_seconds)
+def open_consumer(settings: Kafka, group: str, session_seconds: float = 10, step_seconds: float = 300) -> Consumer:
+    """A consumer joins its group only if it subscribes, and never commits by itself.
+
+    A member that lives but does not poll holds its partitions, and any rebalance, for `step_seconds`.
+    """
+    return _adapters(settings)[0](settings, group, session_seconds, step_seconds)
 
 
 def open_producer(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import kafka
 from kafka import IsolationLevel, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
@@ -10,16 +10,11 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from consumers.errors import ServiceError
 from consumers.kafka.deadlines import Result, close_quietly, in_time
-from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition
+from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition, Topic
 from consumers.kafka.kafka_python import connection, explained
 from stream_learner.connections import Kafka
 
 _LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to
-
-
-class Topic(NamedTuple):
-    id: str  # changes when the topic is deleted and created again
-    partitions: list[Partition]
 
 
 class Cluster:
@@ -39,7 +34,7 @@ class Cluster:
 
         def describe() -> dict[str, Topic]:
             found = {}
-            for topic in self._admin.describe_topics(list(names)):
+            for topic in self._admin.describe_topics(names):
                 error = errors.for_code(topic["error_code"])
                 if error is errors.NoError:
                     indices = sorted(partition["partition_index"] for partition in topic["partitions"])
@@ -48,7 +43,7 @@ class Cluster:
                     raise error(topic["name"])
             return found
 
-        return self._call(describe)
+        return self._call(describe) if (names := list(names)) else {}
 
     def partitions(self, names: Iterable[str]) -> list[Partition]:
         return [partition for topic in self.topics(names).values() for partition in topic.partitions]
@@ -67,7 +62,10 @@ class Cluster:
             for topic in self._admin.create_topics(missing, raise_errors=False)["topics"]:
                 error = errors.for_code(topic["error_code"])
                 if error not in (errors.NoError, errors.TopicAlreadyExistsError):
-                    refusal = ServiceError(f"cannot create the topic {topic['name']!r}: {topic['error_message']}")
+                    refusal = ServiceError(
+                        f"cannot create the topic {topic['name']!r} ({topic['error_message']}); "
+                        "create it yourself, or check that the account has the ACL Create"
+                    )
                     raise error(topic["name"]) if error.retriable else refusal
             self._admin.wait_for_topics(list(missing))
 
@@ -82,6 +80,12 @@ class Cluster:
         settings = self._settings(topic)
         milliseconds = int(settings.get("retention.ms", -1))
         return milliseconds / 1000 if milliseconds >= 0 and "delete" in settings["cleanup.policy"] else math.inf
+
+    def may_be_compacted(self, topic: str) -> bool:
+        return "compact" in self._settings(topic).get("cleanup.policy", "compact")
+
+    def shows_settings(self, topic: str) -> bool:
+        return bool(self._settings(topic))
 
     def _settings(self, topic: str) -> dict[str, str]:
         """Empty for an account without the right to read them."""
@@ -102,6 +106,11 @@ class Cluster:
     def ends(self, partitions: Iterable[Partition]) -> Offsets:
         """Where a reader of committed records would stop."""
         return self._offsets(partitions, OffsetSpec.LATEST)
+
+    def within_reach(self, offsets: Offsets) -> Offsets:
+        """Each offset, moved to the nearest that Kafka still has."""
+        oldest, ends = self.oldest(offsets), self.ends(offsets)
+        return {place: min(max(offset, oldest[place]), ends[place]) for place, offset in offsets.items()}
 
     def lag(self, offsets: Offsets) -> int:
         return sum(max(end - offsets[partition], 0) for partition, end in self.ends(offsets).items())

@@ -4,6 +4,8 @@ Any method may raise `Unavailable`, after which the object is closed and replace
 trusted to recover from an error in the middle of a transaction or a rebalance.
 """
 
+import uuid
+import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from stream_learner.checkpoints.position import Fingerprint
 from stream_learner.connections import Kafka
 from stream_learner.jit import Array
 
@@ -18,6 +21,7 @@ REQUEST_SECONDS = 10
 METADATA_SECONDS = 10  # how soon added partitions are noticed
 _BATCH_BYTES = 256 << 10
 RECORD_OVERHEAD = 512  # the batch's header, and the record's own lengths
+NO_TOPIC_IDS = (str(None), str(uuid.UUID(int=0)))  # from Kafka before 2.8, and older Redpanda
 Partition: TypeAlias = tuple[str, int]
 Offsets: TypeAlias = dict[Partition, int]  # the next offset to read
 Headers: TypeAlias = list[tuple[str, bytes]]
@@ -27,6 +31,16 @@ Column: TypeAlias = Literal["value", "key", "topic", "partition", "offset", "tim
 def batch_bytes(limits: list[int]) -> int:
     """A batch size that suits all topics, given the largest batch that each takes."""
     return min(_BATCH_BYTES, min(limits) // 2)
+
+
+class Topic(NamedTuple):
+    id: str  # changes when the topic is deleted and created again
+    partitions: list[Partition]
+    former_ids: frozenset[str] = frozenset()  # under which it is known to have held the same records
+
+    @property
+    def ids(self) -> frozenset[str]:
+        return self.former_ids | {self.id}
 
 
 class Records(NamedTuple):
@@ -46,6 +60,14 @@ class Records(NamedTuple):
         times = np.array(self.column("timestamp"), np.float64)
         return np.where(times < 0, np.nan, times)
 
+    def partitions(self) -> list[Partition]:
+        return list(zip(self.column("topic"), self.column("partition"), strict=True))
+
+    def fingerprint(self, position: int) -> Fingerprint:
+        record = self.only([position])
+        (offset,), (key,), (value,) = record.column("offset"), record.column("key"), record.column("value")
+        return Fingerprint(offset, zlib.crc32(value or b"", zlib.crc32(key or b"")))
+
     def sources(self) -> list[str]:
         places = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
         return [f"{topic}/{partition}/{offset}" for topic, partition, offset in places]
@@ -62,8 +84,7 @@ class Polled(NamedTuple):
         if len(moved) == 1 and self.records.messages:
             return {moved[0]: self.records}
         groups: dict[Partition, list[Any]] = defaultdict(list)
-        places = zip(self.records.column("topic"), self.records.column("partition"), strict=True)
-        for partition, message in zip(places, self.records.messages, strict=True):
+        for partition, message in zip(self.records.partitions(), self.records.messages, strict=True):
             groups[partition].append(message)
         return {partition: Records(messages, self.records.readers) for partition, messages in groups.items()}
 
@@ -78,20 +99,22 @@ class _Term(NamedTuple):
 class Consumer(ABC):
     """Reads committed records only. An offset that Kafka no longer has raises `OffsetGone`."""
 
-    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
+    def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
         self._term = self._started_term = _Term([])
-        self._topic_ids: dict[str, str] = {}
+        self._topics: dict[str, Topic] = {}
         self.paused: set[Partition] = set()
+        self.started_at: Offsets = {}  # the committed offsets of its partitions when it was last given some
+        self.fingerprints: dict[Partition, Fingerprint] = {}  # of a recent record of some partitions
 
     @abstractmethod
     def assign(self, offsets: Offsets) -> None:
         """Read exactly these partitions, from these offsets."""
 
     @abstractmethod
-    def subscribe(self, topic_ids: dict[str, str]) -> None:
+    def subscribe(self, topics: dict[str, Topic]) -> None:
         """Share the topics with the group. A partition is read from its committed offset, or else from its oldest.
 
-        An offset that was committed with another topic id is of a deleted topic of that name, and is ignored.
+        An offset that was committed with an id that the topic never had is of a deleted namesake, and is ignored.
         """
 
     def pause_only(self, partitions: set[Partition]) -> None:
@@ -106,9 +129,11 @@ class Consumer(ABC):
         if term is self._started_term:
             offsets = self._positions()
             if term is self._term:  # a callback can come on the client's own thread
+                if records.messages:
+                    self.fingerprints[records.only([-1]).partitions()[0]] = records.fingerprint(-1)
                 return Polled(records, offsets, term.membership)
         elif term.partitions:
-            self._start_from_committed(term.partitions)
+            self.started_at = self._start_from_committed(term.partitions)
             self._started_term = term
         return Polled(records.only([]), {}, None)
 
@@ -118,6 +143,11 @@ class Consumer(ABC):
         Call it regularly, in the place of `poll`.
         """
         self._fetch(1, 0)
+        return self.assignment
+
+    @property
+    def assignment(self) -> list[Partition] | None:
+        """The partitions that the group gave this member, or None while it is waiting for them."""
         term = self._term
         return None if term.membership is None else sorted(term.partitions)
 
@@ -134,10 +164,11 @@ class Consumer(ABC):
     def _positions(self) -> Offsets: ...
 
     @abstractmethod
-    def _start_from_committed(self, partitions: list[Partition]) -> None: ...
+    def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
+        """Returns the committed offsets that it starts from."""
 
     def _is_current(self, topic: str, note: str | None) -> bool:
-        return not note or note == self._topic_ids[topic]
+        return not note or note in NO_TOPIC_IDS or note in self._topics[topic].ids
 
     def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
         """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""

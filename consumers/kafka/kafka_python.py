@@ -11,7 +11,8 @@ from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.cluster import ClusterMetadata
 from kafka.structs import MemberState
 
-from consumers.errors import OffsetGone, ServiceError
+from consumers.errors import OffsetGone
+from consumers.kafka import refusals
 from consumers.kafka.deadlines import close_quietly, in_time
 from consumers.kafka.interface import (
     METADATA_SECONDS,
@@ -23,12 +24,11 @@ from consumers.kafka.interface import (
     Partition,
     Producer,
     Records,
+    Topic,
     batch_bytes,
 )
 from stream_learner.connections import Kafka
 from stream_learner.errors import Unavailable
-
-_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError, errors.AuthorizationError)
 
 # The clients accept this option but do not pass it to their metadata requests, which would bring a deleted topic back.
 ClusterMetadata.DEFAULT_CONFIG["allow_auto_create_topics"] = False
@@ -58,14 +58,11 @@ def explained(brokers: str) -> Iterator[None]:
         yield
     except errors.OffsetOutOfRangeError:
         raise OffsetGone from None
-    except _REFUSALS as error:
-        raise ServiceError(f"Kafka at {brokers} refused access; check kafka.sasl and its rights: {error}") from None
     except (errors.KafkaError, OSError) as error:
         # The client reports a refused password or certificate as a timeout too.
         unreached = "no broker let us in; check kafka.brokers, kafka.tls and kafka.sasl"
-        raise Unavailable(
-            f"cannot use Kafka at {brokers}: {unreached if 'bootstrap' in str(error) else error}"
-        ) from None
+        code = error.errno if isinstance(error, errors.BrokerResponseError) else None
+        raise refusals.explain(brokers, code, unreached if "bootstrap" in str(error) else str(error)) from None
 
 
 def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
@@ -76,8 +73,8 @@ _READERS = {name: _reader(name) for name in get_args(Column)}
 
 
 class PythonConsumer(Consumer):
-    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
-        super().__init__(settings, group, session_seconds)
+    def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
+        super().__init__(settings, group, session_seconds, step_seconds)
         self._brokers = settings.brokers
         with explained(self._brokers):
             self._client = kafka.KafkaConsumer(
@@ -88,6 +85,7 @@ class PythonConsumer(Consumer):
                 isolation_level="read_committed",
                 session_timeout_ms=int(session_seconds * 1000),
                 heartbeat_interval_ms=int(session_seconds * 100),
+                max_poll_interval_ms=int(step_seconds * 1000),
                 fetch_max_bytes=16 << 20,
                 metrics_enabled=False,
             )
@@ -98,8 +96,8 @@ class PythonConsumer(Consumer):
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)
 
-    def subscribe(self, topic_ids: dict[str, str]) -> None:
-        consumer, self._topic_ids = self, topic_ids
+    def subscribe(self, topics: dict[str, Topic]) -> None:
+        consumer, self._topics = self, topics
 
         class Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             def on_partitions_revoked(self, revoked: Any) -> None:
@@ -112,24 +110,26 @@ class PythonConsumer(Consumer):
                     consumer._client.pause(partition)
                     consumer._client.seek(partition, 0)
 
-        self._client.subscribe(list(topic_ids), listener=Listener())
+        self._client.subscribe(list(topics), listener=Listener())
 
     def _fetch(self, most: int, seconds: float) -> Records:
-        if self._topic_ids and self._client.group_metadata().state != MemberState.STABLE:
+        if self._topics and self._client.group_metadata().state != MemberState.STABLE:
             seconds = max(seconds, 1)  # a join that completes between two polls is thrown away
         with explained(self._brokers):
             return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, most).values())), _READERS)
 
-    def _start_from_committed(self, partitions: list[Partition]) -> None:
+    def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
+        committed: Offsets = {}
         with explained(self._brokers):
             for partition in map(TopicPartition._make, partitions):
                 found = self._client.committed(partition, metadata=True, timeout_ms=3 * REQUEST_SECONDS * 1000)
                 if found and self._is_current(partition.topic, found.metadata):
-                    offset = found.offset
+                    offset = committed[partition.topic, partition.partition] = found.offset
                 else:
                     offset = self._client.beginning_offsets([partition], REQUEST_SECONDS * 1000)[partition]
                 self._client.seek(partition, offset)
                 self._client.resume(partition)
+        return committed
 
     def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
         self._client.pause(*map(TopicPartition._make, pausing))

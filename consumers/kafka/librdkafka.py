@@ -10,8 +10,9 @@ from typing import Any, get_args
 import confluent_kafka
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from consumers.errors import OffsetGone, ServiceError
-from consumers.kafka.deadlines import close_quietly
+from consumers.errors import OffsetGone
+from consumers.kafka import refusals
+from consumers.kafka.deadlines import close_quietly, in_time
 from consumers.kafka.interface import (
     METADATA_SECONDS,
     REQUEST_SECONDS,
@@ -22,17 +23,10 @@ from consumers.kafka.interface import (
     Partition,
     Producer,
     Records,
+    Topic,
     batch_bytes,
 )
 from stream_learner.connections import Kafka
-from stream_learner.errors import Unavailable
-
-_REFUSALS = (
-    KafkaError._AUTHENTICATION,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-)
 
 
 def _connection(settings: Kafka) -> dict[str, Any]:
@@ -58,15 +52,14 @@ def _connection(settings: Kafka) -> dict[str, Any]:
 def _explained(brokers: str) -> Iterator[None]:
     try:
         yield
+    except TimeoutError as timeout:
+        raise refusals.explain(brokers, None, str(timeout)) from None
     except KafkaException as exception:
         error = exception.args[0]
         if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             raise OffsetGone from None
-        if error.code() in _REFUSALS:
-            raise ServiceError(
-                f"Kafka at {brokers} refused access; check kafka.sasl and its rights: {error.str()}"
-            ) from None
-        raise Unavailable(f"cannot use Kafka at {brokers}: {error.str()}") from None
+        code = KafkaError.SASL_AUTHENTICATION_FAILED if error.code() == KafkaError._AUTHENTICATION else error.code()
+        raise refusals.explain(brokers, code, error.str()) from None
 
 
 def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
@@ -83,8 +76,8 @@ def _partitions(offsets: Offsets) -> list[TopicPartition]:
 
 
 class LibrdkafkaConsumer(Consumer):
-    def __init__(self, settings: Kafka, group: str, session_seconds: float) -> None:
-        super().__init__(settings, group, session_seconds)
+    def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
+        super().__init__(settings, group, session_seconds, step_seconds)
         self._brokers = settings.brokers
         self._starts: Offsets = {}
         options = {
@@ -94,6 +87,7 @@ class LibrdkafkaConsumer(Consumer):
             "isolation.level": "read_committed",
             "session.timeout.ms": int(session_seconds * 1000),
             "heartbeat.interval.ms": int(session_seconds * 100),
+            "max.poll.interval.ms": int(step_seconds * 1000),
             "fetch.queue.backoff.ms": 10,  # by default a full queue stops fetching for a second
             "queued.max.messages.kbytes": 16 << 10,
             "fetch.max.bytes": 16 << 20,
@@ -107,8 +101,8 @@ class LibrdkafkaConsumer(Consumer):
         with _explained(self._brokers):
             self._client.assign(_partitions(offsets))
 
-    def subscribe(self, topic_ids: dict[str, str]) -> None:
-        self._topic_ids = topic_ids
+    def subscribe(self, topics: dict[str, Topic]) -> None:
+        self._topics = topics
 
         def on_assign(_: Any, assigned: list[TopicPartition]) -> None:
             self.assign({})
@@ -118,7 +112,7 @@ class LibrdkafkaConsumer(Consumer):
             self._on_rebalance()
 
         with _explained(self._brokers):
-            self._client.subscribe(list(topic_ids), on_assign=on_assign, on_revoke=on_revoke)
+            self._client.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke)
 
     def _fetch(self, most: int, seconds: float) -> Records:
         with _explained(self._brokers):
@@ -130,7 +124,7 @@ class LibrdkafkaConsumer(Consumer):
                 raise KafkaException(error)
         return Records(messages, _READERS)
 
-    def _start_from_committed(self, partitions: list[Partition]) -> None:
+    def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
         with _explained(self._brokers):
             committed = self._client.committed(
                 [TopicPartition(*partition) for partition in partitions], 3 * REQUEST_SECONDS
@@ -143,6 +137,7 @@ class LibrdkafkaConsumer(Consumer):
             if f.offset >= 0 and self._is_current(f.topic, f.metadata)
         }
         self.assign(dict.fromkeys(partitions, OFFSET_BEGINNING) | usable)
+        return usable
 
     def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None:
         # Not the client's `pause`, which forgets the offset of a partition that has delivered nothing yet.
@@ -206,13 +201,21 @@ class LibrdkafkaProducer(Producer):
     def commit(
         self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
     ) -> None:
-        with _explained(self._brokers):
+        def finish() -> None:
             if offsets:
                 noted = [
                     TopicPartition(*place, at, (topic_ids or {}).get(place[0], "")) for place, at in offsets.items()
                 ]
-                self._client.send_offsets_to_transaction(noted, membership, self._seconds)
-            self._client.commit_transaction(self._seconds)
+                client.send_offsets_to_transaction(noted, membership, self._seconds)
+            client.commit_transaction(self._seconds)
+
+        client = self._client
+        with _explained(self._brokers):
+            try:
+                # Once the offsets are on their way, the client ignores its timeout until a broker is back.
+                in_time(finish, self._seconds)
+            except KafkaException as error:
+                raise KafkaException(self._failure or error.args[0]) from None  # the commit's own names no cause
 
     def flush(self) -> None:
         with _explained(self._brokers):

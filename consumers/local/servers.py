@@ -126,6 +126,7 @@ class KafkaCluster:
                 "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
                 "broker.heartbeat.interval.ms": 500,
                 "broker.session.timeout.ms": 4000,  # a killed broker cannot come back sooner
+                "log.cleaner.backoff.ms": 1000,
                 "log.cleaner.dedupe.buffer.size": 8 << 20,
             } | extra
             home = folder / f"node{index}"
@@ -163,14 +164,16 @@ class LocalServers(NamedTuple):
 
 
 @contextmanager
-def local_servers(brokers: int = 1, jvm: Sequence[str] = QUICK_JVM) -> Iterator[LocalServers]:
+def local_servers(
+    brokers: int = 1, jvm: Sequence[str] = QUICK_JVM, extra: dict[str, str] | None = None
+) -> Iterator[LocalServers]:
     """Both servers, ready for use. Their data is deleted at the end."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-learner-")))
         redis = redis_server(folder / "redis")
         stack.callback(redis.kill)
         redis.start()
-        kafka = KafkaCluster(folder / "kafka", brokers, jvm=jvm)
+        kafka = KafkaCluster(folder / "kafka", brokers, extra, jvm)
         stack.callback(kafka.kill)
         kafka.start()
         yield LocalServers(kafka, redis, folder)

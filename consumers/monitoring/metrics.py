@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from consumers.monitoring.series import series_of
 from stream_learner.config import Config, ModelConfig
 from stream_learner.jit import Array
 from stream_learner.metrics.drift import LossDrift
@@ -27,6 +28,7 @@ _COUNTERS = {
     "rejected_events": ("Rejected events by reason, and by field where one is to blame.", ("reason", "field")),
     "missing_values": ("Accepted events that lacked a field.", ("field",)),
     "cut_values": ("Lists and texts that were cut at the limit.", ("field",)),
+    "resent_events": ("Events with an id and the same bytes as a recent one. They count in no metric of quality.", ()),
     "joined_events": ("Events by what the label join found for them.", ("outcome",)),
     "labels": ("Records of the label topic by what became of them.", ("outcome",)),
     "drifts": ("Times that drift was flagged in a model's loss or score, or in an input.", ("kind", "subject")),
@@ -116,7 +118,11 @@ class Metrics(Collector):
         view = copy.copy(self)
         view._role = role
         view.set("ready", False)
-        view.count("retries", 0)
+        for name, *labels in series_of(role, self._config):
+            if name in _HISTOGRAMS:
+                view.observe(name, np.zeros(0))
+            else:
+                view.count(name, 0, *labels)
         return view
 
     def value(self, name: str, role: str, *labels: str) -> float | None:
@@ -197,14 +203,13 @@ class Metrics(Collector):
         with self._lock:
             return dict(self._windows)
 
-    def judge(self, model: str, stage: str, rows: Array) -> None:
-        """Takes the rows of `judged`."""
-        window = self.window(model, stage)
-        window.add(rows)
+    def watch_loss(self, model: str, stage: str, rows: Array) -> None:
+        """Look for drift in the rows of `judged`."""
         if self._config.service.drift:
+            task = self._config.task_of(model)
             if (model, stage) not in self._loss_drifts:
-                self._loss_drifts[model, stage] = LossDrift(window.task)
-            if self._loss_drifts[model, stage].has_risen(losses(window.task, rows)):
+                self._loss_drifts[model, stage] = LossDrift(task)
+            if self._loss_drifts[model, stage].has_risen(losses(task, rows)):
                 self.flag_drift("loss", model, f"{stage} loss")
 
     def flag_drift(self, kind: str, subject: str, words: str = "") -> None:

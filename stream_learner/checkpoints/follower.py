@@ -15,11 +15,11 @@ from stream_learner.checkpoints.format import Checkpoint
 from stream_learner.checkpoints.history import Chain
 from stream_learner.checkpoints.migration import adopt_settings
 from stream_learner.checkpoints.position import Position
-from stream_learner.checkpoints.redis_store import RedisStore
+from stream_learner.checkpoints.redis_store import Head, RedisStore
 from stream_learner.checkpoints.steering import Steering
 from stream_learner.config import Config, ConfigSource
 from stream_learner.environment import load_with_environment
-from stream_learner.errors import StreamLearnerError, Unavailable
+from stream_learner.errors import ConfigError, StreamLearnerError, Unavailable
 from stream_learner.learners import Horizon
 from stream_learner.pipeline import Pipeline, Predictions
 
@@ -60,6 +60,7 @@ class Follower:
         self._served = Served(Pipeline(config), [], Position())
         self._seen: tuple[str, Steering] | None = None
         self._lock, self._closing = threading.RLock(), threading.Event()
+        self.stored_position = Position()  # of the newest version, also while another is pinned
         self.problem: str | None = None  # why the model is not being refreshed
         self._refresh()
         self._start()
@@ -138,10 +139,11 @@ class Follower:
             try:
                 self._refresh()
                 self.problem = None
-            except StreamLearnerError as error:
-                if self.problem != str(error):
-                    log.error("serving the model at hand, because %s", error)
-                self.problem = str(error)
+            except Exception as error:  # whatever it is, the thread must live to try again
+                problem = str(error) if isinstance(error, StreamLearnerError) else f"the refresh failed with {error!r}"
+                if problem != self.problem:
+                    log.error("serving the model at hand, because %s", problem)
+                self.problem = problem
 
     def _refresh(self) -> None:
         token, steering = seen = self._store.glance()
@@ -149,7 +151,10 @@ class Follower:
             return
         if not (token or steering.pin) and self.version:
             raise StreamLearnerError(f"Redis at {self._store.address} has lost this pipeline's checkpoints")
-        served, deltas = self._fetch(steering)
+        if head := self._store.head():
+            self.stored_position = head.position
+            self._require_own_events(head.position)
+        served, deltas = self._fetch(head, steering)
         deadline = time.monotonic() + _LONGEST_HOLD_SECONDS
         while self.version and not self._is_due(served.position) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 10)
@@ -159,7 +164,16 @@ class Follower:
             steering.choose_model(served.pipeline)
             self._served, self._seen = served, seen
 
-    def _fetch(self, steering: Steering) -> tuple[Served, list[Checkpoint]]:
+    def _require_own_events(self, position: Position) -> None:
+        """A file that was copied with its name must not answer with the other pipeline's model."""
+        events = self._config.kafka.events
+        if events and position.topic_ids and events not in position.topic_ids:
+            raise ConfigError(
+                f"the model that Redis holds for {self._config.name!r} did not learn from the topic {events!r}; "
+                "give another pipeline a name of its own, or correct kafka.events"
+            )
+
+    def _fetch(self, head: Head | None, steering: Steering) -> tuple[Served, list[Checkpoint]]:
         """The version to serve, and the deltas that its pipeline still lacks."""
         served = self._served
         if pin := steering.pin:
@@ -170,7 +184,6 @@ class Follower:
                 return served, []
             pipeline = adopt_settings(checkpoint.restore(), self._config)
             return Served(pipeline, [pin], checkpoint.header.position, served.origin, is_pinned=True), []
-        head = self._store.head()
         if head and (deltas := self._store.deltas_since(served.chain, head)) is not None:
             return served._replace(chain=head.chain, position=head.position, lag=head.lag), deltas
         if head and (loaded := self._store.load()):

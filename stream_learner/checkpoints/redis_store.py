@@ -1,6 +1,7 @@
 """Checkpoints in Redis: a chain of a base and its deltas, behind one head that a script swaps atomically."""
 
 import logging
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 _CHUNK_BYTES = 4 << 20  # a larger value would hold up other clients
 _STAGED_SECONDS = 600
 _PINNED = "pinned-"  # starts the token of a pin, whose copy has a key of its own
+_MISSING_RIGHT = re.compile("ACL failure in script|user executing the script can't")  # inside a script, a plain ERR
+_LASTING_ERROR = re.compile("WRONGTYPE|unknown command|DB index is out of range")
 _encode = msgspec.json.encode
 
 # KEYS: head, lease. ARGV: owner, milliseconds, "force" or "". Returns the new epoch, or 0.
@@ -134,11 +137,20 @@ class RedisStore:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
+        except redis.AuthenticationError:
             raise ConfigError(f"Redis at {self.address} refused the user or password in the redis URL") from None
         except redis.OutOfMemoryError:
             raise Unavailable(f"Redis at {self.address} is full: free memory there, or raise maxmemory") from None
         except redis.RedisError as error:
+            # A demoted primary keeps its connections, while its address leads new ones to its successor.
+            self._redis.connection_pool.disconnect(inuse_connections=False)
+            if isinstance(error, redis.exceptions.NoPermissionError) or _MISSING_RIGHT.search(str(error)):
+                raise ConfigError(
+                    f"the user of Redis at {self.address} lacks a right ({error}); "
+                    f"it needs ~{self._prefix}* +@read +@write +@scripting +@connection"
+                ) from None
+            if _LASTING_ERROR.search(str(error)):
+                raise ConfigError(f"Redis at {self.address} cannot hold this pipeline's checkpoints: {error}") from None
             raise Unavailable(f"cannot use Redis at {self.address}: {error}") from None
 
     def _decoded(self, text: Any, kind: Any, key: str) -> Any:
@@ -170,7 +182,8 @@ class RedisStore:
     def steering(self) -> Steering:
         return self.glance()[1]
 
-    def promote(self, model: str) -> None:
+    def promote(self, model: str | None) -> None:
+        """With None, the first model answers again."""
         with self._explained():
             self._redis.hset(self._steering, mapping={"promoted": _encode(model), "promoted_at": time.time()})
 

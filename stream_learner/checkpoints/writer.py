@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -66,13 +66,14 @@ class Writer:
         token = None if is_sending else self.head.token if self.head else ""
         self._store.renew(self._owner, self._lease_seconds, self._epoch, token, list(warnings))
 
-    def keep_lease(self) -> None:
-        """Renew it from a thread until `release`, for a holder that is busy meanwhile."""
+    def keep_lease(self, is_working: Callable[[], bool] = lambda: True) -> None:
+        """Renew it from a thread until `release`, however long one step of its holder takes, unless that is stuck."""
 
         def renew(epoch: int) -> None:
             while not self._released.wait(self._lease_seconds / 4):
                 with suppress(StreamLearnerError):  # the commit will say so
-                    self._store.renew(self._owner, self._lease_seconds, epoch, None, None)
+                    if is_working():
+                        self._store.renew(self._owner, self._lease_seconds, epoch, None, None)
 
         self._released.clear()
         self._keeper = threading.Thread(target=renew, args=(self._epoch,), name="lease", daemon=True)

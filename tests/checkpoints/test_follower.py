@@ -6,6 +6,7 @@ import pytest
 
 from stream_learner import Follower, StreamLearnerError
 from stream_learner.checkpoints import writer
+from stream_learner.checkpoints.format import Checkpoint
 from tests.support import streams
 from tests.support.rig import wait_for
 from tests.support.streams import snapshot
@@ -96,3 +97,11 @@ def test_it_serves_no_empty_model_and_takes_its_address_from_the_environment(rig
     monkeypatch.setenv("STREAM_LEARNER_REDIS", rig.addresses["redis"])
     with pytest.raises(StreamLearnerError, match="holds no model"):
         Follower.from_config(rig.content | {"redis": "not an address"}, wait_seconds=0.1)
+
+
+def test_an_unforeseen_error_is_reported_and_does_not_end_the_following(follower, training, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "apply", lambda *_: 1 / 0)
+        training.commit()
+        assert "ZeroDivisionError" in wait_for(lambda: follower.problem)
+    wait_for(lambda: (follower.version, follower.problem) == (2, None))

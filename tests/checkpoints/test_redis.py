@@ -113,6 +113,23 @@ def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path)
         server.kill()
 
 
+def test_a_missing_right_is_named_and_the_documented_ones_suffice(store, rig):
+    url, keys = rig.addresses["redis"].replace("//", f"//{rig.name}:secret@"), f"~{rig.key('*')}"
+    rights = ["+@read", "+@write", "+@scripting", "+@connection"]
+    for lacking, named in (("-eval", "'eval'"), ("-hincrby", "lacks a right"), ("resetkeys", "lacks a right")):
+        rig.redis.execute_command("ACL", "SETUSER", rig.name, "reset", "on", ">secret", keys, *rights, lacking)
+        with pytest.raises(ConfigError, match=named) as raised:
+            Training(RedisStore(url, rig.name))
+        assert "password" not in str(raised.value) and " ".join([keys, *rights]) in str(raised.value)
+    rig.redis.execute_command("ACL", "SETUSER", rig.name, "reset", "on", ">secret", keys, *rights)
+    rig.redis.delete(rig.key("lease"))
+    for _ in range(2):
+        training = Training(limited := RedisStore(url, rig.name))
+        limited.pin(training.commit().version), limited.promote("bayes"), limited.announce(1, ["a"]), limited.unpin()
+        training.writer.release()
+    assert limited.load().header.version == 2
+
+
 @pytest.mark.parametrize(
     "url", ["cache:6379", "redis://app:12/secret@cache/0", "redis://:#secret@cache", "redis://cache?ssl_ca_certs=a"]
 )

@@ -59,7 +59,7 @@ def test_dead_letters_are_replayed_once_after_a_fix(each_rig, cli, tmp_path):
     rig.configure(rig.content | {"features": {"number": ["a", "b"], "category": ["site", "c"], "text": ["query"]}})
     refusal = rig.start("trainer").failure()
     assert "features.number lost ['c']" in refusal and "stream-learner migrate" in refusal
-    assert "start afresh: segments" in cli("migrate", rig.path).err
+    assert "start afresh: segments" in cli("migrate", rig.path, "--afresh", "segments").err
     rig.start("run")
     assert "Replayed 30 dead letters. 0 stay" in cli("replay", rig.path, "--reason", "bad_value").err
     letter = json.loads(cli("dead-letters", rig.path, "--records").out)

@@ -24,7 +24,7 @@ def test_a_drill_with_inverted_labels(rig, store, cli):
 
     good = stream.send(8)
     wait_for(lambda: (served_auc() or 0) > 0.8)
-    assert service.metric("drifts_total", kind="loss", subject="main") is None
+    assert service.metric("drifts_total", kind="loss", subject="main") == 0
     good_weights = weights(rig.stored().pipeline)
 
     stream.send(1, invert=True)

@@ -2,10 +2,11 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+from confluent_kafka.admin import AclBinding
 
 from consumers.local.servers import HOST, KafkaCluster, free_ports, redis_server
 from tests.support import streams
-from tests.support.rig import Rig
+from tests.support.rig import Rig, wait_for
 
 PASSWORD = "correct-horse"
 
@@ -32,10 +33,14 @@ def secured(local_program, tmp_path_factory):
     properties = {
         "listeners": f"SASL_SSL://{HOST}:{kafka_port}",
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:learner",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "server.pem",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": login.format("plain.Plain", f'user_learner="{PASSWORD}"'),
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": login.format(
+            "plain.Plain", f'user_learner="{PASSWORD}" user_limited="{PASSWORD}"'
+        ),
     } | {
         f"listener.name.sasl_ssl.scram-sha-{bits}.sasl.jaas.config": login.format("scram.Scram", "")
         for bits in (256, 512)
@@ -91,3 +96,31 @@ def test_wrong_credentials_and_unknown_certificates_are_refused_clearly(secured,
         assert "kafka.tls" in cli("status", rig.path, fails=True)
         rig.configure(redis=secured["redis"].rpartition("=")[0] + f"={stranger}")
         assert "certificate verify failed" in cli("pull", rig.path, "-o", tmp_path / "model", fails=True)
+
+
+def test_the_documented_rights_suffice_and_a_missing_one_is_named(secured, client, tmp_path, cli):
+    def grant(resource, *operations):
+        rights = [
+            AclBinding(resource, f"{rig.name}.", "prefixed", "User:limited", "*", op, "allow") for op in operations
+        ]
+        for done in rig.admin.create_acls(rights).values():
+            done.result(30)
+
+    with Rig(secured, tmp_path, client) as rig:
+        label = streams.LABEL | {"topic": f"{rig.name}.labels", "wait": "1h", "missing": "no"}
+        kafka = signing_in(secured, "PLAIN")
+        rig.configure(streams.config(label=label), kafka | {"sasl": kafka["sasl"] | {"username": "limited"}})
+        assert "ACLs" in cli("topics", rig.path, fails=True)
+        grant("topic", "read", "write"), grant("group", "read")
+        wait_for(lambda: "ACL Create" in cli("topics", rig.path, fails=True))
+        grant("topic", "create")
+        cli("topics", rig.path)
+        assert "DescribeConfigs" in cli("status", rig.path).out
+        assert "ACLs" in rig.start("scorer").failure()
+
+        grant("topic", "describe_configs"), grant("transactional_id", "write")
+        wait_for(lambda: "DescribeConfigs" not in cli("status", rig.path).out)
+        rig.start("run")
+        for topic in (rig.deployment.events, label["topic"]):
+            rig.produce(streams.records(streams.events(200)), topic=topic)
+        assert rig.await_learned(200).events_learned == len(rig.await_predictions(200)) == 200

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from consumers import operations
+from consumers.status import status
 from stream_learner import Pipeline
 from tests.support import streams
 from tests.support.rig import wait_for
@@ -37,7 +38,7 @@ def test_trainers_that_join_freeze_die_and_leave_learn_each_event_once(each_rig)
     await_sharing([first, second])
     spread(rig, events[4000:8000])
     rig.await_learned(8000)
-    assert operations.status(rig.deployment)["trainer_active"]
+    assert status(rig.deployment)["trainer_active"]
     third = rig.start("trainer")
     spread(rig, events[8000:12_000])
     first.send_signal(signal.SIGSTOP)
@@ -59,7 +60,7 @@ def test_trainers_that_join_freeze_die_and_leave_learn_each_event_once(each_rig)
 
     first.stop()
     assert rig.head().events_learned == len(events)
-    assert operations.status(rig.deployment)["lag"] == 0
+    assert status(rig.deployment)["lag"] == 0
 
 
 def test_an_idle_trainer_follows_a_rollback(rig):
@@ -71,7 +72,7 @@ def test_an_idle_trainer_follows_a_rollback(rig):
     version = rig.head().version
     spread(rig, events[1000:])
     rig.await_learned(2000)
-    rolled_back, _ = operations.rollback(rig.deployment, version, relearn=True)
+    rolled_back = operations.rollback(rig.deployment, version, relearn=True).version
     wait_for(lambda: rig.head().version > rolled_back and rig.head().events_learned >= 2000)
     trainer.stop()
     assert (rig.head().events_learned, "the model was replaced" in trainer.log) == (2000, True)

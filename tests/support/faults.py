@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 
-from consumers import operations
+from consumers.status import status
 from stream_learner import Pipeline
 from tests.support import streams
 from tests.support.rig import wait_for
@@ -175,8 +175,8 @@ def weather(rig, servers, events, faults, partitions, seed, report=lambda line: 
 
 def _is_drained(rig):
     time.sleep(0.5)
-    status = operations.status(rig.deployment)
-    return status["lag"] == status["scorer_lag"] == 0
+    found = status(rig.deployment)
+    return found["lag"] == found["scorer_lag"] == 0
 
 
 def audit(rig, events, classes, partitions):

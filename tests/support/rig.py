@@ -13,7 +13,7 @@ from functools import cached_property
 
 import confluent_kafka
 import redis
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from consumers.local.servers import free_ports
@@ -135,6 +135,16 @@ class Rig(ExitStack):
         topic = topic or self.deployment.events
         self.admin.create_topics([NewTopic(topic, partitions, config=settings)])[topic].result(60)
         wait_for(lambda: len(self.partitions(topic)) == partitions)
+
+    def set_topic(self, topic, settings):
+        entries = [ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in settings.items()]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result(60)
+        wait_for(
+            lambda: all(
+                self.admin.describe_configs([resource])[resource].result()[k].value == v for k, v in settings.items()
+            )
+        )
 
     def partitions(self, topic):
         found = self.admin.list_topics(timeout=30).topics.get(topic)
