@@ -11,7 +11,7 @@ import numpy as np
 from stream_learner import limits
 from stream_learner.events.batch import SPAN_BITS, Tokens
 from stream_learner.events.cells import BOOLEAN, FLOAT, LIST, NULL, OBJECT, TEXT, as_number, read, skip
-from stream_learner.events.tokens import ABSENT, UNUSUAL, hash_scalar, hash_text, is_missing, next_word
+from stream_learner.events.tokens import ABSENT, UNUSUAL, hash_scalar, hash_text, next_word
 from stream_learner.features.hashing import absorb, finish
 from stream_learner.jit import Array, inline, kernel
 
@@ -88,7 +88,7 @@ def read_text(data: Array, at: int, seed: np.uint64, lexicon: Lexicon, out: Toke
             return -1, False
         at = position + length
         last, last_start, pair, pair_start = ABSENT, 0, ABSENT, 0
-        while position < at and not is_missing(data, at - length, length):
+        while position < at:
             word, start, position = next_word(seed, data, position, at, lexicon.characters)
             if word == ABSENT:
                 break

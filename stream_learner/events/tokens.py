@@ -13,7 +13,7 @@ ABSENT = np.uint64(0)  # no token: the value is missing
 UNUSUAL = np.uint64(1)  # no token yet: `values.as_text` must spell the value out
 _STANDS_ALONE = 1 << 24
 _TRUE, _FALSE = np.frombuffer(b"true", np.uint8), np.frombuffer(b"false", np.uint8)
-_ZERO, _NINE, _DOT, _MINUS, _N, _A = b"09.-NA"
+_ZERO, _NINE, _DOT, _MINUS = b"09.-"
 
 
 @cache
@@ -28,11 +28,6 @@ def word_characters() -> Array:
     # Chinese and Japanese have no spaces, so each ideograph is a word.
     table[0x3400:0xA000] |= np.where(table[0x3400:0xA000], _STANDS_ALONE, 0)
     return table
-
-
-@inline
-def is_missing(data: Array, start: int, length: int) -> bool:
-    return length == 0 or (length == 2 and data[start] == _N and data[start + 1] == _A)
 
 
 @inline
@@ -59,7 +54,7 @@ def _without_zero_fraction(data: Array, start: int, end: int) -> int:
 
 @inline
 def hash_text(seed: np.uint64, data: Array, start: int, length: int) -> np.uint64:
-    if is_missing(data, start, length):
+    if length == 0:
         return ABSENT
     end = start + length
     last = data[end - 1]

@@ -49,7 +49,7 @@ def texts(value):
             raise Rejected
         if isinstance(item, float) and math.isfinite(item):
             yield str(int(item)) if item == int(item) else repr(item)
-        elif not isinstance(item, float) and item not in (None, "", "NA"):
+        elif not isinstance(item, float) and item not in (None, ""):
             yield str(item)
 
 

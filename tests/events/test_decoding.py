@@ -107,7 +107,9 @@ def test_batches_and_reloads_never_matter(tmp_path_factory, events, cuts, reload
         ("c", [True, "true", "TRUE"]),
         ("c", [2**64 - 1, str(2**64 - 1)]),
         ("c", [-(10**30), str(-(10**30))]),
-        ("c", [None, "", "NA", math.nan, []]),
+        ("c", [None, "", math.nan, []]),
+        ("c", ["NA", ["NA"]]),
+        ("t", ["NA", "na", ["NA"]]),
         ("c", [datetime.date(2024, 2, 1), "2024-02-01"]),
         ("t", ["Red, red SHOES!", "red red shoes", ["red red", "shoes"]]),
     ],
@@ -119,7 +121,7 @@ def test_spellings_of_one_value_are_the_same(field, same):
 
 
 def test_categories_are_opaque():
-    values = [7, "007", -1, 0, 262144, 2**63, 2**63 + 1, "a b", "a:b", "a|b", '"', "é", "e", "🙂", "A", "a", None]
+    values = [7, "007", -1, 0, 262144, 2**63, 2**63 + 1, "a b", "a:b", "a|b", '"', "é", "e", "🙂", "A", "a", None, "NA"]
     assert len({str(runs) for _, runs in decoded([{"c": value} for value in values])}) == len(values)
 
 
