@@ -120,11 +120,16 @@ class Label(Settings):
     idle: Seconds = 600.0
     max_labels: int = Field(default=20_000_000, ge=1, le=1_000_000_000)
 
+    @property
+    def inline_missing(self) -> ClassName | None:
+        """The label of an event that has none, or None. With late labels only the join can say that none came."""
+        return self.missing if self.wait is None and self.missing != "skip" else None
+
     @model_validator(mode="after")
     def _check_late_labels(self) -> Self:
         from stream_learner.events.labels import Labels  # that module needs this one's types
 
-        if (self.topic or self.wait is not None or self.missing is not None) and None in (self.wait, self.missing):
+        if (self.topic or self.wait is not None) and None in (self.wait, self.missing):
             raise ValueError("late labels need both wait, such as 30m, and missing: the label when none came, or skip")
         if self.missing not in (None, "skip") and not math.isfinite(Labels(self).read([self.missing], True).values[0]):
             raise ValueError(f"missing must be skip, or a label that can be learned, not {self.missing!r}")
@@ -199,6 +204,14 @@ class ModelConfig(Settings):
     @property
     def time_field(self) -> str | None:
         return self.label.time if self.label else None
+
+    @property
+    def inline_missing(self) -> ClassName | None:
+        return self.label.inline_missing if self.label else None
+
+    @property
+    def supervised_models(self) -> list[str]:
+        return [model for model in self.models if self.task_of(model) != "clustering"]
 
     @property
     def threshold(self) -> float:

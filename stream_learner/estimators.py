@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from stream_learner.errors import DataError
 from stream_learner.fitting import Schedule, fit, in_memory
+from stream_learner.fitting.passes import learned
 from stream_learner.jit import Array
 from stream_learner.pipeline import Pipeline, Predictions
 
@@ -60,12 +61,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.pipeline_ = Pipeline.from_config(config)
 
     def _learn(self, X: Any, labels: Array, schedule: Schedule) -> Self:
-        fit(
-            self.pipeline_,
-            in_memory(X, labels),
-            schedule,
-            lambda chunks: (_whole(self.pipeline_.learn(*c)) for c in chunks),
-        )
+        fit(self.pipeline_, in_memory(X, labels), schedule, lambda chunks: map(_whole, learned(self.pipeline_, chunks)))
         return self
 
     @property

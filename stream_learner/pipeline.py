@@ -22,7 +22,7 @@ from stream_learner.features.names import Names
 from stream_learner.jit import Array, Call, kernel
 from stream_learner.learners import Horizon, Learner, learner_class
 from stream_learner.learners.base import NEAR_EVENTS, Legend
-from stream_learner.predictions import Output, Piece, Predictions
+from stream_learner.predictions import Output, Predictions
 from stream_learner.reasons import Reasons
 from stream_learner.single import Single
 from stream_learner.state import Table
@@ -96,11 +96,12 @@ class Pipeline:
     def learn(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
         """Predict each event, then learn it. Takes dicts, JSON records, a table, or a matrix.
 
-        `labels`, one for each event, take the place of the events' own.
+        `labels`, one for each event, take the place of the events' own. `label.missing` stands for an absent one.
         """
-        pieces = []
+        results = self._no_predictions()
         for batch, receipt in self._batches(events, labels):
-            targets = self.labels.read(batch.labels, add_classes=True)
+            given = self.labels.filled(batch.labels, self.config.inline_missing)
+            targets = self.labels.read(given, add_classes=True)
             self.reserve_classes()
             lesson = self._weighed(targets, batch, receipt)
             is_learned = np.isfinite(lesson.values)
@@ -109,8 +110,9 @@ class Pipeline:
             self._lean_on_prior(outputs, is_learned)
             self.names.note(batch.tokens, batch.data, is_learned)
             self.count(is_learned)
-            pieces.append(Piece(receipt, batch.labels, targets, outputs))
-        return self._predictions(pieces)
+            results.add(receipt, given, targets, outputs)
+        results.classes = self.labels.classes.copy()
+        return results
 
     def predict(
         self, events: Any, horizon: Horizon = "far", labels: Sequence[Any] | None = None, reasons: int = 0
@@ -121,7 +123,7 @@ class Pipeline:
         """
         if horizon not in _HORIZONS:
             raise ConfigError(f"horizon must be next, near or far, not {horizon!r}")
-        pieces = []
+        results = self._no_predictions()
         for batch, receipt in self._batches(events, labels):
             targets = self.labels.read(batch.labels, add_classes=False)
             is_learned = np.zeros(len(batch.labels), np.bool_)
@@ -129,16 +131,13 @@ class Pipeline:
             outputs = {name: learner.predict(events, horizon) for name, learner, events in encoded}
             self._lean_on_prior(outputs, is_learned)
             found = self._reasons(encoded, outputs, horizon, reasons) if reasons > 0 else None
-            pieces.append(Piece(receipt, batch.labels, targets, outputs, found))
-        return self._predictions(pieces)
+            results.add(receipt, batch.labels, targets, outputs, found)
+        return results
 
     def judge(self, events: Any, labels: Sequence[Any] | None = None) -> Predictions:
         """Predict, for measuring. A new class is added, with no events, so that its events count as misses."""
-        results = self.predict(events, labels=labels)
-        if results.bad_labels and self.layout.task == "multiclass":
-            results.targets = self.labels.read(results.given_labels, add_classes=True).values
-            results.classes = self.labels.classes.copy()
-            self.reserve_classes()
+        results = self.predict(events, labels=labels).judged_with(self.labels, self.config.inline_missing)
+        self.reserve_classes()
         return results
 
     def part(self, audience: Literal["labelled", "all"]) -> Self:
@@ -149,7 +148,7 @@ class Pipeline:
         view = copy.copy(self)
         view.tasks = {name: task for name, task in self.tasks.items() if self.audience[name] == audience}
         view.learners = {name: self.learners[name] for name in view.tasks}
-        view.encoders = {audience: self.encoders[audience]}
+        view.encoders, view._singles = {audience: self.encoders[audience]}, {}
         if audience == "all" and "labelled" in self.encoders:  # the other part reads the labels, and counts the events
             view.labels, view.counts = Labels(None), np.zeros_like(self.counts)
         return view
@@ -225,10 +224,16 @@ class Pipeline:
         }
 
     def table_loads(self) -> dict[str, float]:
-        """The share of hashed slots in use, for each model that has them."""
-        states = {name: learner.state for name, learner in self.learners.items()}
-        tables = {name: state.get("table", state.get("0/table")) for name, state in states.items()}  # or a member's
-        return {name: table.load(self.layout.slots) for name, table in tables.items() if isinstance(table, Table)}
+        """The share of hashed slots in use, for each model that has them. An ensemble gives its first member's.
+
+        A table begins with the slots as they are now. Other rows may follow: the numbers' own, or older versions.
+        """
+        loads, slots = {}, self.layout.slots
+        for name, learner in self.learners.items():
+            state = learner.state
+            if isinstance(table := state.get("table", state.get("0/table")), Table):
+                loads[name] = table.load(slots) if self.layout.runs else 0.0
+        return loads
 
     def reserve_classes(self) -> None:
         for learner in self.learners.values():
@@ -303,8 +308,8 @@ class Pipeline:
                 found[name] = Reasons.largest(contributions, self.layout, count)
         return found
 
-    def _predictions(self, pieces: list[Piece]) -> Predictions:
-        return Predictions(pieces, self.tasks, self.labels.classes.copy(), self.config.threshold)
+    def _no_predictions(self) -> Predictions:
+        return Predictions(self.config, self.tasks, self.labels.classes.copy(), self.decoder.fields)
 
     def _encode(self, batch: EventBatch, learned: dict[str, Array]) -> Iterator[tuple[str, Learner, Encoded]]:
         encoded = {audience: encoder.encode(batch, learned[audience]) for audience, encoder in self.encoders.items()}

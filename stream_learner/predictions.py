@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from stream_learner.config import ClassName
+from stream_learner.config import ClassName, ModelConfig
 from stream_learner.events.batch import Given, Receipt, Rejection
 from stream_learner.events.cells import unpack
 from stream_learner.events.ids import id_keys
-from stream_learner.events.labels import BAD, Targets
+from stream_learner.events.labels import BAD, Labels, Targets
 from stream_learner.events.values import as_text
 from stream_learner.jit import Array
 from stream_learner.reasons import Reasons
@@ -50,7 +50,8 @@ class Record(msgspec.Struct, gc=False):
 class Piece:
     """The results for one batch. The arrays leave out its rejected events."""
 
-    receipt: Receipt
+    rejections: dict[int, Rejection]
+    packed_ids: Array
     labels: Given
     targets: Targets
     outputs: dict[str, Array]
@@ -103,14 +104,30 @@ class Predictions:
     version = 0  # of the checkpoint that made them; a follower sets it
     horizon: str | UnsetType = UNSET  # likewise
 
-    def __init__(self, pieces: list[Piece], tasks: dict[str, str], classes: list[ClassName], threshold: float) -> None:
-        self._threshold = threshold
-        self._pieces = pieces
+    def __init__(self, config: ModelConfig, tasks: dict[str, str], classes: list[ClassName], fields: int) -> None:
+        self._threshold = config.threshold
+        self._is_regression = config.label is not None and config.label.task == "regression"
+        self._pieces: list[Piece] = []
         self._tasks = tasks
         self.classes = classes
+        # For each of `config.features.fields`: how many accepted events lacked it, and how many were cut at the limit.
+        self.missing, self.cut = np.zeros(fields, np.int64), np.zeros(fields, np.int64)
+
+    def add(
+        self,
+        receipt: Receipt,
+        labels: Given,
+        targets: Targets,
+        outputs: dict[str, Array],
+        reasons: dict[str, Reasons] | None = None,
+    ) -> None:
+        """Append a batch's results. Its counts are summed now: with many fields, they outweigh all the rest."""
+        self._pieces.append(Piece(receipt.rejections, receipt.packed_ids, labels, targets, outputs, reasons))
+        self.missing += receipt.missing
+        self.cut += receipt.cut
 
     def __len__(self) -> int:
-        return sum(len(piece.labels) + len(piece.receipt.rejections) for piece in self._pieces)
+        return sum(len(piece.labels) + len(piece.rejections) for piece in self._pieces)
 
     @cached_property
     def rejections(self) -> dict[int, Rejection]:
@@ -118,8 +135,8 @@ class Predictions:
         found: dict[int, Rejection] = {}
         first = 0
         for piece in self._pieces:
-            found |= {first + index: rejection for index, rejection in sorted(piece.receipt.rejections.items())}
-            first += len(piece.labels) + len(piece.receipt.rejections)
+            found |= {first + index: rejection for index, rejection in sorted(piece.rejections.items())}
+            first += len(piece.labels) + len(piece.rejections)
         return found
 
     @cached_property
@@ -142,7 +159,7 @@ class Predictions:
     @property
     def has_id(self) -> Array:
         """For each accepted event, whether it has a usable id."""
-        return np.concatenate([np.zeros(0, np.bool_), *(id_keys(p.receipt.packed_ids) != 0 for p in self._pieces)])
+        return np.concatenate([np.zeros(0, np.bool_), *(id_keys(p.packed_ids) != 0 for p in self._pieces)])
 
     @property
     def given_labels(self) -> list[Any]:
@@ -155,16 +172,6 @@ class Predictions:
     @property
     def bad_labels(self) -> int:
         return int(np.count_nonzero(self.targets == BAD))
-
-    @property
-    def missing(self) -> Array:
-        """How many accepted events lacked each field of `config.features.fields`."""
-        return np.sum([piece.receipt.missing for piece in self._pieces], axis=0)
-
-    @property
-    def cut(self) -> Array:
-        """How many lists or texts were cut at the limit, for each field."""
-        return np.sum([piece.receipt.cut for piece in self._pieces], axis=0)
 
     @property
     def score(self) -> Array:
@@ -185,18 +192,26 @@ class Predictions:
         self.targets, self.classes = learned.targets, learned.classes
         return self
 
+    def judged_with(self, labels: Labels, missing: ClassName | None) -> "Predictions":
+        """With the labels as `learn` would read them: new classes are added to `labels`, and `missing` applies."""
+        if missing is not None or self.bad_labels:
+            self.targets = labels.read(labels.filled(Given(self.given_labels), missing), add_classes=True).values
+        self.classes = labels.classes.copy()
+        return self
+
     def to_dicts(self) -> list[dict[str, Any]]:
         return msgspec.to_builtins(self._with_errors())
 
-    def to_json_lines(self) -> bytes:
-        return msgspec.json.Encoder().encode_lines(self._with_errors())
+    def to_json_lines(self, seen: Array | None = None) -> bytes:
+        """`seen` has an entry for each accepted event."""
+        return msgspec.json.Encoder().encode_lines(self._with_errors(seen))
 
     def records(
         self, sources: list[str] | None = None, seen: Array | None = None, times: Array | None = None
     ) -> list[Record]:
         """A record for each accepted event. The arguments have an entry for each of those."""
         (model, first), *others = self.outputs.items()
-        ids = [value for piece in self._pieces for value in unpack(piece.receipt.packed_ids)]
+        ids = [value for piece in self._pieces for value in unpack(piece.packed_ids)]
         other_answers: Any = repeat(UNSET)
         if others:
             columns = (map(Answer, *self._answers(output), self._reasons(name)) for name, output in others)
@@ -219,8 +234,8 @@ class Predictions:
             )
         )
 
-    def _with_errors(self) -> list[Any]:
-        records = self.records()
+    def _with_errors(self, seen: Array | None = None) -> list[Any]:
+        records = self.records(seen=seen)
         if not self.rejections:
             return records
         remaining = iter(records)
@@ -253,7 +268,7 @@ class Predictions:
 
     def _labels(self) -> list[Any]:
         """Each label spelled as its class; a bad one as it came."""
-        if "regression" in self._tasks.values():
+        if self._is_regression:
             labels = [UNSET if value != value else value for value in self.targets.tolist()]
         else:
             indices = np.where(np.isfinite(self.targets), self.targets, -1).astype(np.int64)

@@ -31,7 +31,11 @@ class RecentRecords:
 
     def add(self, records: Sequence[Hashable]) -> Array:
         """Remember the records, and say of each whether it equals a recent one."""
-        digests, is_repeat = np.fromiter(map(hash, records), np.int64, len(records)), np.empty(len(records), np.bool_)
+        return self.add_digests(np.fromiter(map(hash, records), np.int64, len(records)))
+
+    def add_digests(self, digests: Array) -> Array:
+        """As `add`, for records that were hashed to 64-bit integers already."""
+        is_repeat = np.empty(len(digests), np.bool_)
         _find_and_add(self._table, digests, is_repeat)
         return is_repeat
 

@@ -24,7 +24,9 @@ class Single:
     def __init__(self, pipeline: "Pipeline", horizon: Horizon | None) -> None:
         self.classes, self._names = pipeline.labels.classes.copy(), pipeline.labels.names
         self._read_label, self._threshold = pipeline.labels.read_one, pipeline.config.threshold
-        self._decoder = OneEventDecoder(pipeline.decoder, len(pipeline.config.features.fields))
+        missing = pipeline.config.inline_missing if horizon is None else None
+        self._missing_target = self._read_label(missing, False)
+        self._decoder = OneEventDecoder(pipeline.decoder)
         self._targets, self._is_learned = Targets.none(1, len(self.classes)), np.zeros(1, np.bool_)
         self._script, self._learns, self._is_regression = (
             Script(),
@@ -45,7 +47,11 @@ class Single:
 
     def answer(self, event: Any) -> dict[str, Any] | None:
         """The event's record. None, with nothing changed, for an event that has to go as a batch."""
-        if not (echoed := self._decoder.read(event)) or (target := self._read_label(echoed[0], False)) == BAD:
+        if not (echoed := self._decoder.read(event)):
+            return None
+        if math.isnan(target := self._read_label(echoed[0], False)):
+            target = self._missing_target
+        if target == BAD:
             return None
         if self._learns:
             self._targets.values[0], self._is_learned[0] = target, target == target

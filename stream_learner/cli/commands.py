@@ -43,8 +43,9 @@ def init(
     from stream_learner.events.files import EventFile
 
     protect_inputs([output], [data])
+    announce_compiling()
     with EventFile(data, options, [label] if label else []) as file:
-        text = sampling.configuration(file, re.sub(r"[^A-Za-z0-9_]+", "-", data.name.partition(".")[0]), label)
+        text = sampling.configuration(file, re.sub(r"[^A-Za-z0-9_]+", "-", data.name.partition(".")[0]), label, warn)
     if output is None:
         print(text, end="")
         return
@@ -84,8 +85,8 @@ def predict(
     with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)
         with progress("Predicting", quiet=sys.stdout.isatty()) as advance:
-            for chunk, _ in decoded_ahead(pipeline.config, map(Chunk, file.chunks(pipeline.config.number_fields))):
-                results = pipeline.predict(chunk, horizon, reasons=reasons)  # type: ignore[arg-type]  # checked there
+            for chunk in decoded_ahead(pipeline.config, map(Chunk, file.chunks(pipeline.config.number_fields))):
+                results = pipeline.predict(chunk.events, horizon, reasons=reasons)  # type: ignore[arg-type]  # checked there
                 account.add(results)
                 sys.stdout.buffer.write(results.to_json_lines())
                 advance(file.fraction_read, account.events)

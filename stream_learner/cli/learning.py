@@ -1,10 +1,8 @@
 """train and evaluate."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
@@ -39,6 +37,7 @@ Labels = Annotated[Path | None, typer.Option(help="A file of labels, joined to t
 LabelsComplete = Annotated[bool, typer.Option("--labels-complete", help="No label is still to come.")]
 Passes = Annotated[int, typer.Option(min=1, help="How often to learn the events, at most.")]
 Shuffle = Annotated[bool, typer.Option("--shuffle", help="Learn in a random order, new in each pass.")]
+InOrder = Annotated[bool, typer.Option("--in-order", help="Do not shuffle a file that is sorted by its label.")]
 Seed = Annotated[int, typer.Option(min=0, help="For shuffling and splitting.")]
 Tolerance = Annotated[
     float, typer.Option(min=0, max=1, help="Stop once passes lower the loss by less than this share.")
@@ -71,6 +70,7 @@ def train(
     staleness: Annotated[int, typer.Option(min=1, help="Predict from a model refreshed every N events.")] = 1,
     passes: Passes = 1,
     shuffle: Shuffle = False,
+    in_order: InOrder = False,
     seed: Seed = 0,
     tolerance: Tolerance = 0.0,
     labels: Labels = None,
@@ -79,55 +79,46 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Predict each event of a file, then learn it. Metrics and predictions are those of the first pass."""
+    from stream_learner.account import table_warnings
     from stream_learner.checkpoints import format
-    from stream_learner.fitting import Schedule, fit
-    from stream_learner.fitting.ahead import decoded_ahead
+    from stream_learner.fitting import Schedule
     from stream_learner.fitting.files import LabelledFile
     from stream_learner.fitting.run import Run
-    from stream_learner.pipeline import Pipeline, Predictions
-    from stream_learner.staleness import learn_stale
+    from stream_learner.fitting.training import Training
+    from stream_learner.pipeline import Pipeline
 
     if not quiet:
         announce_compiling()
     pipeline = Pipeline.from_config(config)
     run = Run(pipeline.config, bool(report), is_measured=bool(report or as_json or not quiet))
     fields = _plane_fields(pipeline.config, plane)
-
-    def first_pass(chunks: Iterable[Any]) -> Iterator[Predictions]:
-        fresh = starmap(pipeline.learn, decoded_ahead(pipeline.config, chunks))
-        for results in learn_stale(pipeline, chunks, staleness) if staleness > 1 else fresh:
-            run.add(results)
-            if lines:
-                lines.write(results.to_json_lines())
-            yield results
-
     with ExitStack() as stack:
         model_file, lines, page = open_outputs(stack, [output, predictions, report], [config, data, labels])
         source = stack.enter_context(LabelledFile(pipeline.config, data, options, labels, labels_complete))
-        with progress("Learning", quiet) as advance:
-            done = fit(
-                pipeline,
-                source.chunks,
-                Schedule(passes, shuffle, seed, tolerance),
-                first_pass,
+        schedule = source.suited(Schedule(passes, shuffle, seed, tolerance), in_order)
+        with Training(pipeline, run, lines, staleness) as training, progress("Learning", quiet) as advance:
+            done = training.learn(
+                source,
+                schedule,
                 lambda current: advance((current - 1 + source.file.fraction_read) / passes, pipeline.events_learned),
             )
-        if page and pipeline.events_learned:
-            from stream_learner.reports import contents
-
-            title = f"{pipeline.config.name}, learning {data.name}"
-            page.write(contents.of_run(title, pipeline, run, source.chunks, fields, run.warnings(), "Learning curve"))
         joined, notes = source.finish()
-        warn([*notes, *run.warnings()])
+        warn(warnings := [*notes, *run.warnings(), *table_warnings(pipeline)])
         if not pipeline.events_learned:
             usable = "usable event" + " with a label" * bool(pipeline.config.label)
             raise DataError(
                 f"nothing was learned: {source.file.name} has no {usable if run.account.events else 'events'}"
             )
+        if page:
+            from stream_learner.reports import contents
+
+            title = f"{pipeline.config.name}, learning {data.name}"
+            page.write(contents.of_run(title, pipeline, run, source.chunks, fields, warnings, "Learning curve"))
         if model_file:
             model_file.write(format.encode(pipeline))
     if as_json or not quiet:
-        show({"events_learned": pipeline.events_learned, "passes": done, "join": joined} | run.summary(), as_json)
+        counts = {"events_learned": pipeline.events_learned, "passes": done, "repeats": training.repeats}
+        show(counts | {"join": joined} | run.summary(as_json), as_json)
     if not (quiet or as_json):
         say(f"Saved the model to {output}." if output else "The model was not saved; give -o FILE to keep it.")
 
@@ -161,8 +152,8 @@ def evaluate(
         (page,) = open_outputs(stack, [report], [model, data, labels])
         source = stack.enter_context(LabelledFile(pipeline.config, data, options, labels, labels_complete))
         with progress("Evaluating") as advance:
-            for events, its_labels in decoded_ahead(pipeline.config, source.chunks()):
-                run.add(pipeline.judge(events, its_labels))
+            for chunk in decoded_ahead(pipeline.config, source.chunks()):
+                run.add(pipeline.judge(chunk.events, chunk.labels))
                 advance(source.file.fraction_read, run.account.events)
         if page:
             from stream_learner.reports import contents
@@ -174,4 +165,4 @@ def evaluate(
         warn([*source.finish()[1], *run.warnings()])
         if not any(card.events for card in run.scorecards.values()):
             raise DataError(f"{source.file.name} has no usable event with a label")
-    show(run.summary(pipeline.labels.names, beta), as_json)
+    show(run.summary(as_json, with_tables=True, beta=beta), as_json)

@@ -1,7 +1,7 @@
 """Any accepted form of events into batches of the configured fields."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, starmap
 from typing import Any
 
@@ -18,7 +18,8 @@ from stream_learner.events.records import UNPACKABLE, RecordReader
 from stream_learner.jit import Array, Call, Script, kernel
 
 _RECORDS_A_PIECE = 512  # their objects stay in the processor's cache
-_MOST_ROWS_A_PIECE, _CELLS_A_PIECE = 32_768, 1 << 20  # a table costs several calls for each column of each piece
+_LEAST_ROWS_A_PIECE, _MOST_ROWS_A_PIECE = 128, 32_768  # a table costs several calls for each column of each piece
+_CELLS_A_PIECE = 1 << 20  # every event has a cell for every field, however few of them it holds
 _ONE_EVENT_BYTES = 8192
 
 
@@ -35,6 +36,11 @@ class Decoded:
 def count_events(events: Any) -> int:
     """A sparse matrix has a shape but no length."""
     return int(events.shape[0]) if hasattr(events, "shape") else len(events)
+
+
+def rows_a_piece(columns: int) -> int:
+    """How many rows of a table to hold at once."""
+    return min(max(_CELLS_A_PIECE // max(columns, 1), _LEAST_ROWS_A_PIECE), _MOST_ROWS_A_PIECE)
 
 
 def root(field: str) -> str:
@@ -63,7 +69,8 @@ class CellReader:
             for column, field in enumerate(fields)
             if field.partition(".")[2]
         ]
-        self._rows_a_piece = min(max(_CELLS_A_PIECE // len(self._keys), _RECORDS_A_PIECE), _MOST_ROWS_A_PIECE)
+        self._records_a_piece = min(_CELLS_A_PIECE // len(self._keys), _RECORDS_A_PIECE)
+        self._rows_a_piece = rows_a_piece(len(self._keys))
         self.records = RecordReader(self._keys)
 
     def read(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
@@ -90,7 +97,7 @@ class CellReader:
         return cells
 
     def _from_records(self, events: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
-        if type(events) is list and 0 < len(events) <= _RECORDS_A_PIECE:
+        if type(events) is list and 0 < len(events) <= self._records_a_piece:
             yield self.records.read(events)
             return
         if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
@@ -99,7 +106,7 @@ class CellReader:
                 "for a single event use learn_one or predict_one"
             )
         remaining = iter(events)
-        while piece := list(islice(remaining, _RECORDS_A_PIECE)):
+        while piece := list(islice(remaining, self._records_a_piece)):
             yield self.records.read(piece)
 
     def _from_matrix(self, matrix: Any) -> Iterator[tuple[Cells, dict[int, Rejection]]]:
@@ -121,7 +128,7 @@ class Decoder:
         label, features = config.label, config.features.fields
         weight = [label.weight] if label and label.weight else []
         self.cells = CellReader([*features, *weight, label.field if label else config.id, config.id], config.features)
-        self.columns = ColumnReader(config.features)
+        self.columns, self.fields = ColumnReader(config.features), len(features)
 
     def decode(self, events: Any) -> Iterator[tuple[EventBatch, Receipt]]:
         if isinstance(events, Decoded):
@@ -132,8 +139,9 @@ class Decoder:
 class OneEventDecoder:
     """Reads event after event into the same `batch`, if they are small and hold only usual values."""
 
-    def __init__(self, decoder: Decoder, fields: int) -> None:
-        self._rows, self._packed = decoder.cells.records.rows, memoryview(bytearray(_ONE_EVENT_BYTES + 16 * fields))
+    def __init__(self, decoder: Decoder) -> None:
+        self._rows = decoder.cells.records.rows
+        self._packed = memoryview(bytearray(_ONE_EVENT_BYTES + 16 * decoder.fields))
         self.checks = Script()
         cells = decoder.cells.bind(self._packed.toreadonly(), self.checks)
         self.batch = decoder.columns.bind(cells, self.checks)
@@ -152,10 +160,15 @@ class OneEventDecoder:
         return None if any(map(operator.call, self.checks)) else self._label_and_id()
 
 
+def has_column(field: str, names: Container[str]) -> bool:
+    """Whether a table with these columns can hold the field."""
+    return field in names or root(field) in names
+
+
 def require_fields(fields: Sequence[str], names: Sequence[str], source: str, advice: str = "") -> None:
     present = set(names)
     for field in fields:
-        if field not in present and root(field) not in present:
+        if not has_column(field, present):
             shown = ", ".join(repr(name[:40]) for name in names[:6]) + (", ..." if len(names) > 6 else "")
             hint = suggestion(field, present.difference(fields)) or f"; its columns are {shown}{advice}"
             raise DataError(f"{source} has no column {field!r}{hint}")

@@ -15,7 +15,8 @@ import pyarrow.csv
 
 from stream_learner import limits
 from stream_learner.errors import DataError
-from stream_learner.events.dialect import sniff
+from stream_learner.events.dialect import sniff, with_even_header
+from stream_learner.events.digests import with_digests
 from stream_learner.events.options import FileOptions
 from stream_learner.events.tables import PROBLEM_COLUMN
 from stream_learner.events.values import MISSING_TEXT
@@ -56,6 +57,7 @@ class DelimitedFile:
             raise UnicodeError
         if not sample.strip():
             raise DataError(f"{name} is empty")
+        sample, has_spare_cell = with_even_header(sample, options)
         self.dialect = dialect = sniff(sample, options, name)
         lines = io.StringIO(sample).readlines()[dialect.skip_rows :]
         rows = csv.reader(lines, delimiter=dialect.separator, quotechar=dialect.quote or None, skipinitialspace=True)
@@ -69,12 +71,13 @@ class DelimitedFile:
         best = fits.index(max(fits))
         header, line = top[best]
         if fits[best][0] or dialect.looks_headed:
-            self.title_rows, self._lines_before_data = dialect.skip_rows + best, dialect.skip_rows + line
+            self.title_rows, self.lines_before_data = dialect.skip_rows + best, dialect.skip_rows + line
         elif dialect.skip_rows and options.skip_rows is None:
             raise DataError(f"the first {dialect.skip_rows} rows of {name} have another length; give --skip-rows")
         else:
-            header, self.title_rows, self._lines_before_data = [""] * len(header), dialect.skip_rows, dialect.skip_rows
-        self.names = self._column_names(header, wanted)
+            header, self.title_rows, self.lines_before_data = [""] * len(header), dialect.skip_rows, dialect.skip_rows
+        self._all_names = self._column_names(header, wanted)
+        self.names = self._all_names[:-1] if has_spare_cell else self._all_names
         self.blank_rows = self.quoted_lines = 0
 
     def _column_names(self, header: list[str], wanted: Collection[str]) -> list[str]:
@@ -90,7 +93,7 @@ class DelimitedFile:
             seen.add(name)
         return names
 
-    def tables(self, columns: Collection[str], numbers: Collection[str]) -> Iterator[pa.Table]:
+    def tables(self, columns: Collection[str], numbers: Collection[str], digests: bool) -> Iterator[pa.Table]:
         """A row with the wrong number of cells keeps its place, with its reason in `PROBLEM_COLUMN`."""
         ragged: deque[tuple[int, str | None]] = deque()
         self.blank_rows = self.quoted_lines = done = 0
@@ -99,7 +102,7 @@ class DelimitedFile:
             cause = "; a quote may be unclosed" if "\n" in row.text.strip() else ""
             problem = f"the row has {row.actual_columns} cells, not {row.expected_columns}{cause}"
             is_blank = not row.text.strip(f"{self.dialect.separator}{self.dialect.quote} \t\r\n")
-            ragged.append((row.number - self._lines_before_data - 1, None if is_blank else problem))
+            ragged.append((row.number - self.lines_before_data - 1, None if is_blank else problem))
             return "skip"
 
         try:
@@ -107,7 +110,7 @@ class DelimitedFile:
                 for block in self._reader(stream, note):
                     block, problems = _with_ragged_rows(block, ragged, done)
                     done += len(block)
-                    yield self._cleaned(block, problems, columns, numbers)
+                    yield self._cleaned(block, problems, columns, numbers, digests)
         except pa.ArrowInvalid as error:
             if "UTF8" in str(error):
                 raise UnicodeError from None
@@ -118,8 +121,8 @@ class DelimitedFile:
             if "Empty CSV" not in str(error):
                 raise DataError(f"cannot read {self._name}: {error}") from None
         if ragged:
-            nothing = pa.table({name: pa.array([], pa.large_string()) for name in self.names})
-            yield self._cleaned(*_with_ragged_rows(nothing, ragged, done), columns, numbers)
+            nothing = pa.table({name: pa.array([], pa.large_string()) for name in self._all_names})
+            yield self._cleaned(*_with_ragged_rows(nothing, ragged, done), columns, numbers, digests)
 
     def _reader(self, stream: IO[bytes], on_ragged_row: Callable[[Any], str]) -> Any:
         return pyarrow.csv.open_csv(
@@ -127,8 +130,8 @@ class DelimitedFile:
             pyarrow.csv.ReadOptions(
                 use_threads=False,  # with threads, Arrow does not number the ragged rows
                 block_size=limits.RECORD_BYTES // 2,
-                skip_rows=self._lines_before_data,
-                column_names=self.names,
+                skip_rows=self.lines_before_data,
+                column_names=self._all_names,
                 encoding=self._options.encoding,
             ),
             pyarrow.csv.ParseOptions(
@@ -139,11 +142,20 @@ class DelimitedFile:
                 ignore_empty_lines=len(self.names) > 1,
                 invalid_row_handler=on_ragged_row,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(self._all_names, pa.large_string()), check_utf8=False
+            ),
         )
 
-    def _cleaned(self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str]) -> pa.Table:
+    def _cleaned(
+        self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str], digests: bool
+    ) -> pa.Table:
         cells = {name: self._trimmed(name, block[name]) for name in self.names}
+        for spare in self._all_names[len(self.names) :]:
+            is_filled = pc.not_equal(pc.ascii_trim_whitespace(block[spare]).fill_null(""), "")
+            problems = pc.if_else(
+                is_filled, f"the row has {len(self._all_names)} cells, not {len(self.names)}", problems
+            )
         is_blank = pc.and_(pc.is_null(problems), len(self.names) > 1)  # in a single column, it is a missing value
         for column in cells.values():
             if pc.any(is_blank).as_py():
@@ -151,6 +163,8 @@ class DelimitedFile:
         table = pa.table(
             {name: self._as_numbers(name, cells[name]) if name in numbers else cells[name] for name in columns}
         )
+        if digests:  # of the text, since a number column is parsed in some blocks and not in others
+            table = with_digests(table, cells)
         if problems.null_count < len(problems):
             table = table.append_column(PROBLEM_COLUMN, problems)
         blank = pc.sum(is_blank).as_py() or 0

@@ -1,8 +1,12 @@
 """How a delimited file is laid out, as DuckDB's sniffer reads its first lines."""
 
+import csv
+import io
 import re
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from stream_learner.errors import DataError
 from stream_learner.events.options import FileOptions
 
 _NONE = "(empty)"
+_SEPARATORS, _ROWS_TO_COMPARE = ",;\t|", 100
 _SURE_DECIMAL_COMMA = re.compile(r"\d,(\d{1,2}|\d{4,})\b|\b0,\d")
 
 
@@ -32,6 +37,8 @@ def _sniff(path: Path, **given: Any) -> dict[str, Any] | None:
         with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
             cursor = database.execute(f"FROM sniff_csv($path, comment = ''{arguments})", given | {"path": str(path)})
             return dict(zip((column[0] for column in cursor.description), cursor.fetchall()[0], strict=True))
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError from error
     except duckdb.Error:
         return None
 
@@ -45,6 +52,37 @@ def _quote(sniffed: str, sample: str) -> str:
     if sniffed != _NONE:
         return sniffed
     return "" if '"' in sample else '"'
+
+
+def with_even_header(sample: str, options: FileOptions) -> tuple[str, bool]:
+    r"""The sample with its header as wide as its rows, and whether only the rows end with a spare separator.
+
+    Some programs write a last separator on the header alone, or on the rows alone, which misleads the sniffer.
+
+    >>> with_even_header("a,b\n1,2,\n", FileOptions()), with_even_header("a,b,\n1,2\n", FileOptions())
+    (('a,b,\n1,2,\n', True), ('a,b\n1,2\n', False))
+    """
+    lines, skipped = io.StringIO(sample).readlines(), options.skip_rows or 0
+    for separator in options.separator or _SEPARATORS:
+        reader = csv.reader(lines[skipped:], delimiter=separator)
+        try:
+            rows = [(row, skipped + reader.line_num - 1) for row in islice(filter(any, reader), _ROWS_TO_COMPARE)]
+        except csv.Error:
+            continue
+        widths = Counter(len(row) for row, _ in reversed(rows))  # in a tie, the last row's wins
+        width = max(widths, key=widths.__getitem__, default=0)
+        first = next((index for index, (row, _) in enumerate(rows) if len(row) == width), 0)
+        if first == 0 or sum(map(bool, rows[first - 1][0])) < 2:  # nothing above the rows, or only a title
+            continue
+        header, line = rows[first - 1]
+        text = lines[line].rstrip("\n")
+        if len(header) == width + 1 and not header[-1].strip():
+            lines[line] = text.rpartition(separator)[0] + "\n"
+            return "".join(lines), False
+        if len(header) == width - 1 and not any(row[-1].strip() for row, _ in rows if len(row) == width):
+            lines[line] = text + separator + "\n"
+            return "".join(lines), True
+    return sample, False
 
 
 def sniff(sample: str, options: FileOptions, name: str) -> Dialect:

@@ -3,12 +3,12 @@
 import codecs
 import gzip
 import io
-import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -17,13 +17,13 @@ import pyarrow as pa
 
 from stream_learner.errors import DataError, suggestion
 from stream_learner.events.batch import Unreadable
-from stream_learner.events.decoder import require_fields, root
+from stream_learner.events.decoder import require_fields, root, rows_a_piece
 from stream_learner.events.delimited import DelimitedFile
+from stream_learner.events.digests import with_digests
 from stream_learner.events.options import FileOptions
 from stream_learner.events.records import parse_object
 
 _CHUNK_BYTES = 4 << 20
-_PARQUET_ROWS = 32_768
 _RECORDS_TO_CHECK = 1000
 
 
@@ -42,6 +42,8 @@ def _repetitive_texts(metadata: Any) -> list[str]:
 class EventFile(ExitStack):
     """An open file, or with the path `-` standard input. `wanted` are the fields that the caller knows of."""
 
+    is_live = False  # whether more may still be written to it
+
     def __init__(self, path: Path, options: FileOptions, wanted: Collection[str]) -> None:
         super().__init__()
         self.name = "standard input" if str(path) == "-" else str(path)
@@ -52,11 +54,22 @@ class EventFile(ExitStack):
         self._parquet: Any = None
 
     def __enter__(self) -> Self:
-        if str(self._path) == "-" or not self._path.is_file():  # a pipe can be read only once
-            with sys.stdin.buffer if str(self._path) == "-" else self._path.open("rb") as source:
-                self._path = Path(self.enter_context(tempfile.TemporaryDirectory()), self._path.name)
-                with self._path.open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
+        if str(self._path) == "-" or not self._path.is_file():
+            with self._open_source() as source:
+                self._keep_copy(iter(partial(source.read, _CHUNK_BYTES), b""))
+        self._find_format()
+        return self
+
+    def _open_source(self) -> IO[bytes]:
+        return sys.stdin.buffer if str(self._path) == "-" else self._path.open("rb")
+
+    def _keep_copy(self, blocks: Iterable[bytes]) -> None:
+        """Go on with a temporary file, since a pipe can be read only once."""
+        self._path = Path(self.enter_context(tempfile.TemporaryDirectory()), self._path.name)
+        with self._path.open("wb") as copy:
+            copy.writelines(blocks)
+
+    def _find_format(self) -> None:
         with self._explained():
             with self._open() as stream:
                 start = stream.read(4096)
@@ -76,7 +89,6 @@ class EventFile(ExitStack):
                 suffixes
             ):
                 self._delimited = DelimitedFile(self.name, self._open, self._options, self._wanted)
-        return self
 
     @property
     def columns(self) -> list[str] | None:
@@ -118,20 +130,33 @@ class EventFile(ExitStack):
             if keys.isdisjoint((field, root(field))) and (hint := suggestion(field, strangers, sure=True)):
                 raise DataError(f"{self.name} has no field {field!r}{hint}")
 
-    def chunks(self, numbers: Collection[str] = (), every_column: bool = False) -> Iterator[Any]:
-        """Arrow tables or lists of JSON records, from the start of the file. `numbers` names the number fields."""
+    def portions(self) -> Iterator[None]:
+        """Stops each time that `chunks` has new events to read, which for a file is once."""
+        yield
+
+    def chunks(self, numbers: Collection[str] = (), every_column: bool = False, digests: bool = False) -> Iterator[Any]:
+        """Arrow tables or lists of JSON records, from the start of the file. None of them is empty.
+
+        `numbers` names the number fields. With `digests`, a table also holds a hash of each whole row of the file.
+        """
         wanted = {*self._wanted, *map(root, self._wanted)}
         columns = [name for name in self.columns or () if every_column or name in wanted]
         with self._explained():
             if self._delimited:
-                yield from self._delimited.tables(columns, numbers)
+                yield from filter(len, self._delimited.tables(columns, numbers, digests))
             elif self._parquet:
-                self._fraction = 0.0
-                for batch in self._parquet.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
-                    self._fraction += len(batch) / self._parquet.metadata.num_rows
-                    yield pa.Table.from_batches([batch])
+                yield from self._parquet_tables(columns, digests)
             else:
-                yield from self._json_records()
+                yield from filter(len, self._json_records())
+
+    def _parquet_tables(self, columns: list[str], digests: bool) -> Iterator[pa.Table]:
+        self._fraction, read = 0.0, self._parquet.schema_arrow.names if digests else columns
+        for batch in filter(len, self._parquet.iter_batches(rows_a_piece(len(read)), columns=read, use_threads=False)):
+            self._fraction += len(batch) / self._parquet.metadata.num_rows
+            table = pa.Table.from_batches([batch])
+            if digests:
+                table = with_digests(table.select(columns), dict(zip(table.column_names, table.columns, strict=True)))
+            yield table
 
     def _json_records(self) -> Iterator[list[bytes]]:
         with self._open() as stream:
@@ -146,8 +171,7 @@ class EventFile(ExitStack):
             while chunk := lines.readlines(_CHUNK_BYTES):
                 if chunk[0].startswith((b"\xff\xfe", b"\xfe\xff")):
                     raise UnicodeError
-                if records := list(filter(None, map(bytes.strip, chunk))):
-                    yield records
+                yield list(filter(None, map(bytes.strip, chunk)))
 
     def _array_items(self, text: bytes) -> list[bytes]:
         """An array is held in memory whole."""
@@ -169,5 +193,7 @@ class EventFile(ExitStack):
                 f"{self.name} is not {self._options.encoding} text; name its encoding with --encoding, "
                 "such as cp1252 or utf-16"
             ) from None
+        except MemoryError:  # Arrow's is also an ArrowException
+            raise
         except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
             raise DataError(f"{self.name} is damaged or cut off: {error}") from None

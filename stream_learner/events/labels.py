@@ -1,6 +1,7 @@
 """Labels into what learners aim at: a class's index, or a number."""
 
 import math
+import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ _BOOLEAN_SPELLINGS = {"0": 0, "no": 0, "-1": 0, "1": 1, "yes": 1}
 _CACHED_SPELLINGS = 4096
 _LARGEST = 1e100
 _PLAIN_NUMBERS = {float, int, type(None)}
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 class Targets(NamedTuple):
@@ -36,11 +38,24 @@ def class_key(value: Any) -> str | None:
     return {"true": "1", "false": "0"}.get(text.lower(), text)
 
 
+def class_names(classes: list[ClassName]) -> list[str]:
+    return [str(as_text(name)) for name in classes]
+
+
+def missing_texts(settings: Label) -> tuple[str, ...]:
+    """The texts that stand for no label. Wherever a class can have that name, "NA" is one, as North America is."""
+    classes = settings.classes or ()
+    are_numbers = bool(classes) and all(_WHOLE_NUMBER.fullmatch(str(class_key(name))) for name in classes)
+    is_class = "NA" in classes or (settings.task == "multiclass" and not are_numbers)
+    return ("",) if is_class else MISSING_TEXT
+
+
 class Labels:
     """Reads labels, and holds the classes in the order in which they were declared or first seen."""
 
     def __init__(self, settings: Label | None) -> None:
         self._settings = settings
+        self._missing_texts = missing_texts(settings) if settings else MISSING_TEXT
         self.classes: list[ClassName] = []
         self._exact: dict[str | None, int] = {}
         self._cache: dict[Any, float] = {}
@@ -56,7 +71,7 @@ class Labels:
 
     @property
     def names(self) -> list[str]:
-        return [str(as_text(name)) for name in self.classes]
+        return class_names(self.classes)
 
     def extend(self, classes: list[ClassName]) -> None:
         for name in classes:
@@ -71,6 +86,14 @@ class Labels:
         if len(self.classes) > before:  # classes are numbered as they appear
             known[1:] = np.maximum.accumulate(np.where(np.isfinite(values), values + 1, 0).clip(before))[:-1]
         return Targets(values, known, np.ones(len(values)))
+
+    def filled(self, labels: Given, missing: ClassName | None) -> Given:
+        """The labels, with `missing`, if there is such a label, in the place of each that is absent."""
+        if missing is None:
+            return labels
+        is_absent = np.isnan(self._read_all(labels.values, add_classes=False)).tolist()
+        values = [missing if flag else label for flag, label in zip(is_absent, labels.values, strict=True)]
+        return Given(values, labels.places)
 
     def _read_all(self, labels: list[Any], add_classes: bool) -> Array:
         with suppress(KeyError, TypeError):
@@ -104,7 +127,7 @@ class Labels:
         key = class_key(label)
         if (index := self._exact.get(key, self._any_case.get(str(key).lower()) if key else None)) is not None:
             return index
-        if key is None or key in MISSING_TEXT:
+        if key is None or key in self._missing_texts:
             return math.nan
         if not (add_classes and self._can_grow()):
             return BAD

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
@@ -18,13 +18,15 @@ from stream_learner.events.files import EventFile
 from stream_learner.events.labels import class_key
 from stream_learner.events.records import parse_object
 from stream_learner.events.tables import PROBLEM_COLUMN
-from stream_learner.events.values import MISSING_TEXT, as_number
+from stream_learner.events.values import as_number, as_text
+from stream_learner.table_size import suitable_bits
 
 _SAMPLE_EVENTS = 10_000
 _LABEL_SPELLINGS = 2_000
 _MOST_NUMBERED_CLASSES = 20
 _CODE_NAME = re.compile(r"(^|[_. -])(id|zip|zipcode|postcode|code)$|[a-z]I[dD]$", re.ASCII)
 _POSITIVE_WORDS = ("1", "yes", "y", "t", "positive", "pos")
+_NEGATIVE_WORDS = ("0", "no", "n", "f", "negative", "neg")
 
 
 @dataclass
@@ -32,13 +34,14 @@ class Guess:
     features: dict[str, list[str]] = field(default_factory=lambda: {"number": [], "category": [], "text": []})
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     label: dict[str, Any] | None = None
+    bits: int | None = None  # where the default is too few
 
 
 def _flattened(event: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in event.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None and value not in MISSING_TEXT:
+        elif value is not None and value != "":
             yield f"{prefix}{key}", value
 
 
@@ -72,6 +75,9 @@ def _kind(name: str, values: list[Any]) -> tuple[str | None, str]:
         return (
             (None, "lists of lists or objects") if any(isinstance(i, list | dict) for i in items) else ("category", "")
         )
+    values = [value for value in values if value != "NA"]  # a gap among numbers, and a value like any other in text
+    if not values:
+        return "category", ""
     texts = list(map(str, values))
     is_unique = len(set(texts)) == len(texts) >= 20
     numbers = None if {text.lower() for text in texts} <= {"true", "false"} else _numbers(values)
@@ -84,13 +90,34 @@ def _kind(name: str, values: list[Any]) -> tuple[str | None, str]:
     return (None, "differs in every event") if is_unique else ("category", "")
 
 
+def _na_is_a_gap(others: list[str]) -> bool:
+    """Beside numbers, yes and no, or just two words, "NA" is no label. Beside codes such as EU, it is a class."""
+    if _numbers(others) or all(key.lower() in (*_POSITIVE_WORDS, *_NEGATIVE_WORDS) for key in others):
+        return True
+    return len(set(map(str.lower, others))) <= 2 and not all(map(str.isupper, others))
+
+
+def _with_class_left_out(name: str, value: Any) -> dict[str, Any]:
+    """For a label that is either this value or absent, as where proto3 JSON leaves out false."""
+    is_true = str(class_key(value)).lower() in ("1", "yes")
+    negative, positive = (False, True) if is_true else (f"not {value}", value)
+    return {"field": name, "task": "binary", "missing": negative, "classes": [negative, positive]}
+
+
 def _label(name: str, spellings: Counter[Any]) -> dict[str, Any]:
+    """`spellings` counts the events without a label under None."""
     counts: Counter[str] = Counter()
     spelled: dict[str, Any] = {}
     for value, count in spellings.most_common():
         if key := class_key(value):
             counts[key] += count
             spelled.setdefault(key, value.strip() if isinstance(value, str) else value)
+    if "NA" in counts and _na_is_a_gap([key for key in counts if key != "NA"]):
+        del counts["NA"]
+    if len({key.lower() for key in counts}) == 1 and counts.total() < spellings.total():
+        ((key, _),) = counts.most_common(1)
+        if key.lower() not in _NEGATIVE_WORDS:
+            return _with_class_left_out(name, spelled[key])
     if len({key.lower() for key in counts}) == 2 < len(counts):  # "Yes" beside "yes"
         counts = Counter({key.lower(): counts[key] for key in reversed(counts)})
         spelled = {key.lower(): value for key, value in reversed(spelled.items())}
@@ -111,7 +138,7 @@ def _label_spellings(file: EventFile, label: str) -> Counter[Any]:
     for chunk in file.chunks():
         is_column = not isinstance(chunk, list) and label in chunk.column_names
         values = chunk[label].to_pylist() if is_column else [event.get(label) for event in _events(chunk)]
-        spellings.update(v for v in values if isinstance(v, str | int | float) and v not in MISSING_TEXT)
+        spellings.update(value if isinstance(value, str | int | float) and value != "" else None for value in values)
         if len(spellings) > _LABEL_SPELLINGS:
             break
     return spellings
@@ -129,7 +156,7 @@ def _guess(file: EventFile, label: str | None) -> Guess:
     result = Guess()
     if label:
         file.require([label])
-        if not (spellings := _label_spellings(file, label)):
+        if (spellings := _label_spellings(file, label)).keys() <= {None}:
             raise DataError(f"no event in {file.name} has the label {label!r}{suggestion(label, columns)}")
         result.label = _label(label, spellings)
     for name in dict.fromkeys([*flat, *columns]):
@@ -150,6 +177,7 @@ def _as_yaml(name: str, found: Guess) -> str:
     lines = [f"name: {quoted(name)}", "features:"]
     lines += [f"  {kind}: {quoted(fields)}" for kind, fields in found.features.items() if fields]
     lines += [f"  # Left out: {quoted(field)} ({reason})" for field, reason in found.left_out.items()]
+    lines += [f"  bits: {found.bits}  # for the number of distinct values in the file"] if found.bits else []
     models = {"segments": "{kind: kmeans, k: 8}"}
     if found.label:
         lines += ["label:", *(f"  {key}: {quoted(value)}" for key, value in found.label.items())]
@@ -168,11 +196,22 @@ def _as_yaml(name: str, found: Guess) -> str:
     return "\n".join([*lines, 'redis: "redis://localhost:6379/0"', ""])
 
 
-def configuration(file: EventFile, name: str, label: str | None) -> str:
+def configuration(
+    file: EventFile, name: str, label: str | None, warn: Callable[[list[str]], None] = lambda lines: None
+) -> str:
     """The text of a valid configuration for the file."""
-    found = _guess(file, label)
+    found, name = _guess(file, label), name.strip("-")[:100] or "events"
     if not any(found.features.values()):
         raise DataError(f"{file.name} has no field to learn from")
-    text = _as_yaml(name.strip("-")[:100] or "events", found)
-    validate(Config, YAML(typ="safe", pure=True).load(text), f"no configuration fits {file.name}")
-    return text
+    content = YAML(typ="safe", pure=True).load(_as_yaml(name, found))
+    config = validate(Config, content, f"no configuration fits {file.name}")
+    if (bits := suitable_bits(config, file)) > config.features.bits:
+        found.bits = bits
+    if found.label and "missing" in found.label:
+        warn(
+            [
+                f"only one class has a label: {label!r} is {as_text(found.label['classes'][1])!r} or absent, so "
+                "label.missing takes an absent one for the other class; check that this is what it means"
+            ]
+        )
+    return _as_yaml(name, found)

@@ -10,6 +10,7 @@ from stream_learner.fitting.sources import Chunk
 
 Item = TypeVar("Item")
 _END: Any = object()
+_CELLS_AHEAD = 1 << 22
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
@@ -23,5 +24,8 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
 
 
 def decoded_ahead(config: ModelConfig, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The same events, decoded. With many fields a short record grows a lot, so fewer are held at once."""
     decoder = Decoder(config)
-    return ahead(Chunk(Decoded(decoder.decode(events)), labels) for events, labels in ahead(chunks))
+    most = _CELLS_AHEAD // decoder.fields
+    parts = (chunk.between(first, first + most) for chunk in ahead(chunks) for first in range(0, chunk.size, most))
+    return ahead(part._replace(events=Decoded(decoder.decode(part.events))) for part in parts)

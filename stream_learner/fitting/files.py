@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from stream_learner.config import ModelConfig
+from stream_learner.errors import ConfigError
+from stream_learner.events.decoder import has_column
 from stream_learner.events.files import EventFile
 from stream_learner.events.options import FileOptions
+from stream_learner.fitting.facts import wait_milliseconds, with_facts
+from stream_learner.fitting.grouping import is_grouped_by_label
+from stream_learner.fitting.passes import Schedule
 from stream_learner.fitting.sources import Chunk
 from stream_learner.join.files import FileJoin
+
+NO_TIME = "labels come late (label.wait), and without label.time nothing says which of them a scorer would have had"
 
 
 class LabelledFile(ExitStack):
@@ -26,6 +33,7 @@ class LabelledFile(ExitStack):
         self.file = EventFile(path, options, config.known_fields)
         self._labels = EventFile(labels, options, config.known_fields) if labels else None
         self._join: FileJoin | None = None
+        self._notes: list[str] = []
 
     def __enter__(self) -> Self:
         label = self._config.label
@@ -43,10 +51,27 @@ class LabelledFile(ExitStack):
     def chunks(self) -> Iterator[Chunk]:
         if self._join:
             self._join.rewind()
-        for events in self.file.chunks(self._config.number_fields):
-            yield Chunk(events, self._join.join(events).labels if self._join else None)
+        has_ids = has_column(self._config.id, self.file.columns or ())
+        chunks = map(Chunk, self.file.chunks(self._config.number_fields, digests=has_ids))
+        yield from with_facts(self._config, chunks, self._join)
+
+    @property
+    def has_late_labels(self) -> bool:
+        """Whether a scorer would have had to answer without the labels of the latest events."""
+        return bool(self._config.supervised_models and (self._join or wait_milliseconds(self._config)))
+
+    def suited(self, schedule: Schedule, is_in_order: bool) -> Schedule:
+        """The schedule, shuffled if the file is sorted by its label, unless it has to stay in order."""
+        if is_in_order and schedule.shuffle:
+            raise ConfigError("give either --shuffle or --in-order")
+        if is_in_order or schedule.shuffle or not is_grouped_by_label(self._config, self.chunks):
+            return schedule
+        self._notes.append(
+            f"{self.file.name} is sorted or grouped by its label, so it was shuffled; --in-order keeps its order"
+        )
+        return schedule._replace(shuffle=True)
 
     def finish(self) -> tuple[dict[str, Any], list[str]]:
         """After the last reading: the join's counts, and warnings."""
         counts, warnings = self._join.finish() if self._join else ({}, [])
-        return counts, [*self.file.notes, *warnings]
+        return counts, [*self._notes, *self.file.notes, *warnings]

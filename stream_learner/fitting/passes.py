@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +39,11 @@ def _rounds(source: Source, schedule: Schedule) -> Iterator[tuple[int, int, Iter
         yield done - count, done, chunks
 
 
+def learned(pipeline: Pipeline, chunks: Iterable[Chunk]) -> Iterator[Predictions]:
+    """Learn each chunk, and give what was predicted before."""
+    return (pipeline.learn(chunk.events, chunk.labels) for chunk in chunks)
+
+
 def fit(
     pipeline: Pipeline,
     source: Source,
@@ -55,7 +59,7 @@ def fit(
     for before, done, chunks in _rounds(source, schedule):
         _cool(pipeline, 1 - before / schedule.passes)
         sums = {name: np.zeros(2) for name in least}
-        for results in first_pass(chunks) if first_pass and done == 1 else starmap(pipeline.learn, chunks):
+        for results in first_pass(chunks) if first_pass and done == 1 else learned(pipeline, chunks):
             for name, output in results.outputs.items() if schedule.tolerance else ():
                 found = losses(output.task, judged(output, results.targets))
                 sums[name] += found.sum(), len(found)

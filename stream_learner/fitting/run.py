@@ -1,13 +1,21 @@
 """The record of one pass of predictions: what became of the events, and how each model did."""
 
+from dataclasses import replace
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from stream_learner.account import Account
 from stream_learner.config import ModelConfig
+from stream_learner.events.labels import class_names
+from stream_learner.jit import Array
 from stream_learner.metrics.measures import judged, losses
 from stream_learner.metrics.scorecard import Scorecard
 from stream_learner.metrics.trace import LossCurve, Sample
 from stream_learner.pipeline import Predictions
+
+_FIELDS_IN_TEXT = 20
 
 
 class Run:
@@ -15,11 +23,22 @@ class Run:
         self.account = Account(config)
         self.scorecards = {name: Scorecard(config.task_of(name)) for name in config.models if is_measured}
         self.traces = {name: (LossCurve(), Sample(3)) for name in config.models if is_charted}
+        self.class_names: list[str] = []  # in the order of the scorecards
+        self.withheld: list[str] = []  # the models whose figures would not be honest
+        self.notes: list[str] = []
 
     def add(self, results: Predictions) -> None:
         self.account.add(results)
-        for name, output in results.outputs.items() if self.scorecards else ():
-            rows = judged(output, results.targets)
+        self.measure(results)
+
+    def measure(self, results: Predictions, is_left_out: Array | None = None) -> None:
+        """`is_left_out` has an entry for each accepted event."""
+        counted = np.flatnonzero(~is_left_out) if is_left_out is not None and is_left_out.any() else slice(None)
+        if len(results.classes) != len(self.class_names):
+            self.class_names = class_names(results.classes)
+        for name in (name for name in self.scorecards if name not in self.withheld):
+            output = results.outputs[name]
+            rows = judged(replace(output, rows=output.rows[counted]), results.targets[counted])
             self.scorecards[name].add(rows)
             if self.traces:
                 curve, sample = self.traces[name]
@@ -27,10 +46,15 @@ class Run:
                 sample.add(rows)
 
     def warnings(self) -> list[str]:
-        return [*self.account.warnings(), *self.account.label_warnings()]
+        return [*self.notes, *self.account.warnings(), *self.account.label_warnings(is_whole=True)]
 
-    def summary(self, classes: list[str] | None = None, beta: float = 1) -> dict[str, Any]:
-        """With `classes`, the tables too."""
-        cards = self.scorecards.items()
-        models = {name: card.metrics(beta) | (card.tables(classes, beta) if classes else {}) for name, card in cards}
-        return self.account.report() | {"models": models}
+    def summary(self, as_json: bool, with_tables: bool = False, beta: float = 1) -> dict[str, Any]:
+        """As text, only the first few fields with missing values are listed."""
+        models = {
+            name: card.metrics(beta) | (card.tables(self.class_names, beta) if with_tables else {})
+            for name, card in self.scorecards.items()
+        }
+        report = self.account.report()
+        if not as_json and (more := len(report["missing"]) - _FIELDS_IN_TEXT) > 0:
+            report["missing"] = dict(islice(report["missing"].items(), _FIELDS_IN_TEXT)) | {"more fields": more}
+        return report | {"models": models}

@@ -9,10 +9,23 @@ import pyarrow as pa
 from stream_learner.events.decoder import count_events
 from stream_learner.jit import Array
 
+# What is known of each event beside its fields. Times are epoch milliseconds, and infinite where there is none.
+FACTS = np.dtype(
+    [
+        ("position", np.int64),  # in the source
+        ("digest", np.int64),  # of all its content
+        ("time", np.float64),
+        ("known_at", np.float64),  # from when its label could be learned
+        ("is_repeat", np.bool_),  # whether it has an id, and equals a recent event
+    ]
+)
+NO_FACTS = np.zeros(0, FACTS)
+
 
 class Chunk(NamedTuple):
     events: Any  # anything that `Pipeline.learn` takes and that has a length
     labels: Sequence[Any] | None = None
+    facts: Array = NO_FACTS  # for each event, or for none
 
     @property
     def size(self) -> int:
@@ -24,11 +37,17 @@ class Chunk(NamedTuple):
             events = [events[place] for place in places]
         else:
             events = events.take(rows) if isinstance(events, pa.Table) or hasattr(events, "iloc") else events[rows]
-        return Chunk(events, None if self.labels is None else [self.labels[place] for place in places])
+        labels = None if self.labels is None else [self.labels[place] for place in places]
+        return Chunk(events, labels, self.facts[rows] if len(self.facts) else NO_FACTS)
+
+    def between(self, first: int, end: int) -> "Chunk":
+        return Chunk(self.events[first:end], self.labels and self.labels[first:end], self.facts[first:end])
 
 
 Source: TypeAlias = Callable[[], Iterable[Chunk]]
-Choice: TypeAlias = Callable[[Chunk, Array], Array]  # says of a chunk's events, given their positions, which to keep
+# Says of each of a chunk's events, given their positions, whether it is chosen. LEFT_OUT is neither true nor false.
+Choice: TypeAlias = Callable[[Chunk, Array], Array]
+LEFT_OUT = -1
 
 
 def in_memory(events: Any, labels: Any = None) -> Source:
@@ -46,7 +65,7 @@ def part(source: Source, choice: Choice, keep: bool) -> Source:
             rows = np.flatnonzero(choice(chunk, first + np.arange(chunk.size)) == keep)
             first += chunk.size
             if len(rows):
-                yield chunk.take(rows)
+                yield chunk if len(rows) == chunk.size else chunk.take(rows)
 
     return chunks
 

@@ -9,54 +9,15 @@ import numpy as np
 from stream_learner import limits
 from stream_learner.account import Account
 from stream_learner.config import ModelConfig
-from stream_learner.errors import ConfigError, DataError
+from stream_learner.errors import DataError
+from stream_learner.fitting.facts import with_facts
 from stream_learner.fitting.passes import Schedule, fit
+from stream_learner.fitting.repeats import without_repeats
 from stream_learner.fitting.sources import Choice, Chunk, Source, only_chunk, part
-from stream_learner.jit import Array
-from stream_learner.join.stamps import Stamper, milliseconds
 from stream_learner.learners import LearnerSettings
 from stream_learner.metrics.measures import judged
 from stream_learner.metrics.scorecard import Scorecard
 from stream_learner.pipeline import Pipeline
-
-_BLOCKS_A_DRAW = 1024
-
-
-def _dealt(positions: Array, block: int, seed: int) -> Array:
-    """A number below `block` for each position, each once in every block, so that parts come out even."""
-    draws, offsets = np.divmod(positions, block * _BLOCKS_A_DRAW)
-    dealt = np.empty_like(positions)
-    for draw in np.unique(draws).tolist():
-        orders = np.random.default_rng([seed, draw]).random((_BLOCKS_A_DRAW, block)).argsort(axis=1)
-        dealt[draws == draw] = orders.ravel()[offsets[draws == draw]]
-    return dealt
-
-
-def holdout(share: float, seed: int = 0) -> list[Choice]:
-    """One random split, which tests on this share of the events, to the nearest hundredth."""
-    return [lambda _, positions: _dealt(positions, 100, seed) < round(100 * share)]
-
-
-def folds(count: int, seed: int = 0) -> list[Choice]:
-    def fold(index: int) -> Choice:
-        return lambda _, positions: _dealt(positions, count, seed) == index
-
-    return list(map(fold, range(count)))
-
-
-def last(share: float, source: Source) -> list[Choice]:
-    """One split that tests on the end of the source."""
-    first_tested = round((1 - share) * sum(chunk.size for chunk in source()))
-    return [lambda _, positions: positions >= first_tested]
-
-
-def after(time: str, config: ModelConfig) -> list[Choice]:
-    """One split that tests on the events from a time on."""
-    (start,) = milliseconds([time])
-    if config.time_field is None or np.isnan(start):
-        raise ConfigError("a split by time needs label.time in the configuration, and a time such as 2031-05-01T12:00Z")
-    stamper = Stamper(config.id, config.time_field)
-    return [lambda chunk, _: stamper.stamp(chunk.events).times >= start]
 
 
 def pipelines(config: ModelConfig, models: dict[str, LearnerSettings]) -> Iterator[Pipeline]:
@@ -74,19 +35,24 @@ def validate(
     schedule: Schedule,
     models: dict[str, LearnerSettings] | None = None,
     advance: Callable[[float], None] = lambda fraction: None,
+    on_fitted: Callable[[Pipeline], None] = lambda pipeline: None,
 ) -> dict[str, list[Scorecard]]:
-    """For each of `models`, by default the configured ones, a scorecard on each split's test part."""
-    models = models or dict(config.models)
+    """For each of `models`, by default the configured ones, a scorecard on each split's test part.
+
+    A record that was sent again counts once.
+    """
+    models, source = models or dict(config.models), without_repeats(config, source)
     whole: Chunk | None = only_chunk(source)
     source = source if whole is None else lambda: [whole]
     scorecards: dict[str, list[Scorecard]] = {name: [] for name in models}
     for is_tested in splits:
         for pipeline in pipelines(config, models):
             fit(pipeline, part(source, is_tested, keep=False), schedule)
+            on_fitted(pipeline)
             for name in pipeline.learners:
                 scorecards[name].append(Scorecard(pipeline.config.task_of(name)))
             for chunk in part(source, is_tested, keep=True)():
-                results = pipeline.judge(*chunk)
+                results = pipeline.judge(chunk.events, chunk.labels)
                 for name, output in results.outputs.items():
                     scorecards[name][-1].add(judged(output, results.targets))
             if not (pipeline.events_learned and all(scorecards[name][-1].events for name in pipeline.learners)):
@@ -106,9 +72,13 @@ def summary(scorecards: dict[str, list[Scorecard]]) -> dict[str, Any]:
     return {"splits": len(cards), "events_tested": sum(card.events for card in cards), "models": models}
 
 
-def problems(config: ModelConfig, source: Source) -> list[str]:
-    """What is wrong with the events, counted once each and not once a split."""
-    pipeline, account = Pipeline(config), Account(config)
-    for chunk in source():
-        account.add(pipeline.judge(*chunk))
-    return [*account.warnings(), *account.label_warnings()]
+def survey(config: ModelConfig, source: Source) -> tuple[int, list[str]]:
+    """How many records were sent again, and what is wrong with the events: counted once each, not once a split."""
+    pipeline, account, repeats, timeless = Pipeline(config), Account(config), 0, 0
+    for chunk in with_facts(config, source()):
+        account.add(results := pipeline.judge(chunk.events, chunk.labels))
+        facts = chunk.facts[results.accepted]
+        repeats += int(np.count_nonzero(facts["is_repeat"]))
+        timeless += int(np.count_nonzero(facts["time"] == np.inf))
+    notes = [f"{timeless:,} events have no usable label.time, so no split by time has them"] if timeless else []
+    return repeats, [*notes, *account.warnings(), *account.label_warnings(is_whole=True)]

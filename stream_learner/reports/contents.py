@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_learner.events.decoder import Decoder
+from stream_learner.fitting.ahead import decoded_ahead
 from stream_learner.fitting.run import Run
 from stream_learner.fitting.selection import Trial, not_zero
 from stream_learner.fitting.sources import Source
@@ -21,12 +21,12 @@ _GRID = 150
 
 def _plane_points(pipeline: Pipeline, source: Source, fields: list[str]) -> Array:
     """A sample of the events' numbers, with the target in a last column."""
-    numbers, decoder = pipeline.config.features.number, Decoder(pipeline.config)
+    numbers = pipeline.config.features.number
     sample, columns = Sample(len(numbers) + 1), list(map(numbers.index, fields))
-    for events, labels in source():
-        if found := [batch.numbers for batch, _ in decoder.decode(events)]:
-            rows = np.column_stack([np.vstack(found), pipeline.predict(events, labels=labels).targets])
-            sample.add(rows[np.isfinite(rows[:, columns]).all(axis=1)])
+    for events, labels, _ in decoded_ahead(pipeline.config, source()):
+        found = np.vstack([batch.numbers for batch, _ in events.pieces])
+        rows = np.column_stack([found, pipeline.judge(events, labels).targets])
+        sample.add(rows[np.isfinite(rows[:, columns]).all(axis=1)])
     return sample.rows
 
 
@@ -75,12 +75,11 @@ def of_run(
     for model, card in run.scorecards.items():
         page.heading(f"{model} ({described[model]['kind']})")
         page.figures(card.metrics())
-        if not card.events:
-            continue
         loss_curve, sample = run.traces[model]
-        _add_scorecard(page, card, pipeline.labels.names)
-        page.chart(curve, charts.loss_curve, loss_curve, LOSSES[card.task])
-        if card.task == "regression":
+        if card.events:
+            _add_scorecard(page, card, run.class_names)
+            page.chart(curve, charts.loss_curve, loss_curve, LOSSES[card.task])
+        if card.events and card.task == "regression":
             page.chart("Residuals", charts.residuals, sample.rows)
             page.chart("Q-Q plot of the residuals", charts.quantiles, sample.rows)
         if largest := not_zero(described[model].get("scaled_coefficients", {})):

@@ -45,7 +45,7 @@ def test_a_shuffle_on_disk_mixes_all_chunks_and_loses_nothing(as_records, monkey
     orders, random = [], np.random.default_rng(0)
     for _ in range(2):
         found = list(shuffling.shuffled(chunks, random))
-        values = [int(value) for events, _ in found for value in (events if as_records else events["n"].to_pylist())]
+        values = [int(value) for events, *_ in found for value in (events if as_records else events["n"].to_pylist())]
         assert values == [label for chunk in found for label in chunk.labels]
         assert sorted(values) == list(range(10_000))
         assert set(np.array(values[:300]) // 1000) == set(range(10))
