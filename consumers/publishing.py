@@ -3,8 +3,8 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
-from typing import Any, NamedTuple, Self
+from contextlib import ExitStack, closing
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -15,7 +15,8 @@ from consumers.settings import Deployment
 from consumers.topics import create_inputs
 from stream_learner.config import ModelConfig
 from stream_learner.errors import DataError
-from stream_learner.events.batch import Unreadable
+from stream_learner.events.cells import unpack
+from stream_learner.events.decoder import CellReader
 from stream_learner.events.files import EventFile
 from stream_learner.events.tables import PROBLEM_COLUMN, plain
 from stream_learner.events.values import as_text
@@ -51,8 +52,7 @@ class Publisher(ExitStack):
         super().__init__()
         self._deployment, self._partitions, self._rate = deployment, partitions, rate
         self._topic = topic
-        struct = msgspec.defstruct("Keyed", [("id", Any, None)], rename={"id": deployment.config.id})
-        self._decode: Any = msgspec.json.Decoder(struct).decode
+        self._ids = CellReader([deployment.config.id])
         self.sent = 0
 
     def __enter__(self) -> Self:
@@ -78,12 +78,13 @@ class Publisher(ExitStack):
         for first in range(0, len(values), step):
             time.sleep(max(self._started + self.sent / self._rate - time.monotonic(), 0))
             part = values[first : first + step]
-            self._producer.send(self._topic, part, list(map(self._key, part)))
+            self._producer.send(self._topic, part, self._keys(part))
             self._producer.flush()
             self.sent += len(part)
             yield self.sent
 
-    def _key(self, value: bytes) -> bytes | None:
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError, Unreadable):
-            return (as_text(self._decode(value).id) or "").encode()[:_KEY_BYTES] or None
-        return None
+    def _keys(self, values: list[bytes]) -> list[bytes | None]:
+        """Each record's id, found as the pipeline finds it. A list or an object is no id."""
+        ids = [found for cells, _ in self._ids.read(values) for found in unpack(cells.gather(cells.starts[:, 0]))]
+        texts = (None if isinstance(found, list | dict) else as_text(found) for found in ids)
+        return [(text or "").encode()[:_KEY_BYTES] or None for text in texts]

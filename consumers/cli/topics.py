@@ -21,7 +21,7 @@ from stream_learner.cli.terminal import (
     show,
     warn,
 )
-from stream_learner.errors import ConfigError, Unavailable
+from stream_learner.errors import ConfigError, DataError, Unavailable
 from stream_learner.events.options import FileOptions
 
 app = typer.Typer()
@@ -54,10 +54,11 @@ def publish(
     rate: Annotated[float | None, typer.Option(min=0.01, help="Events a second. Default: as fast as possible.")] = None,
     partitions: Partitions = None,
 ) -> None:
-    """Send a file's events to the events topic."""
+    """Send a file's events to the events topic. From a pipe, they are sent as they come."""
     from consumers.publishing import Publisher, file_events
     from consumers.settings import Deployment
     from stream_learner.events.files import EventFile
+    from stream_learner.events.pipes import EventPipe, is_pipe
 
     deployment = Deployment.load(config)
     label = deployment.config.label
@@ -65,23 +66,27 @@ def publish(
         raise ConfigError("--labels needs label.topic in the configuration")
     topic = deployment.label_topics[0] if labels else deployment.events
     problems, total = Counter[str](), 0
-    with EventFile(data, options, deployment.config.known_fields) as file:
+    with (EventPipe if is_pipe(data) else EventFile)(data, options, deployment.config.known_fields) as file:
         file.require([deployment.config.id, label.field] if labels and label else deployment.config.features.fields)
         with Publisher(deployment, topic, partitions or -1, rate or math.inf) as publisher:
-            # The whole file is read first: an error half way would leave half of it published.
-            with progress("Checking") as advance:
-                for events in file_events(file, deployment.config):
-                    publisher.check(events.values)
-                    problems.update(events.problems)
-                    total += len(events.values)
-                    advance(file.fraction_read, total)
             try:
-                with progress("Publishing") as advance:
-                    for events in file_events(file, deployment.config):
-                        for sent in publisher.send(events.values):
-                            advance(sent / total, sent)
-            except Unavailable as error:
-                raise Unavailable(f"{error}; the first {publisher.sent:,} events were confirmed") from None
+                for _ in file.portions():
+                    # All that there is gets checked first: an error half way would leave half of it published.
+                    with progress("Checking", quiet=file.is_live) as advance:
+                        for events in file_events(file, deployment.config):
+                            publisher.check(events.values)
+                            problems.update(events.problems)
+                            total += len(events.values)
+                            advance(file.fraction_read, total)
+                    with progress("Publishing", quiet=file.is_live) as advance:
+                        for events in file_events(file, deployment.config):
+                            for sent in publisher.send(events.values):
+                                advance(sent / total, sent)
+            except (Unavailable, DataError) as error:
+                if isinstance(error, DataError) and not publisher.sent:
+                    raise
+                kind = DataError if isinstance(error, DataError) else Unavailable
+                raise kind(f"{error}; the first {publisher.sent:,} events were confirmed") from None
     warn([*file.notes, *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5))])
     say(f"Published {total:,} records to {topic}.")
 

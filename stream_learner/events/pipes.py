@@ -1,0 +1,115 @@
+"""Events from a pipe that may never end, each soon after it was written."""
+
+import io
+import os
+import select
+import stat
+import sys
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, Self
+
+from stream_learner import limits
+from stream_learner.errors import DataError
+from stream_learner.events.files import EventFile
+from stream_learner.events.options import FileOptions
+
+_PORTION_BYTES = 1 << 20
+_MOST_TITLE_LINES = 10
+_NOT_LINES = (b"\x1f\x8b", b"PAR1", b"PK\x03\x04")  # how gzip, Parquet and zip begin
+
+
+def is_pipe(path: Path) -> bool:
+    """Whether the input is a pipe, a socket or a terminal. Standard input can also be a redirected file."""
+    try:
+        return not stat.S_ISREG(os.stat(sys.stdin.fileno() if str(path) == "-" else path).st_mode)  # noqa: PTH116
+    except OSError:
+        return False
+
+
+def _arrivals(source: IO[bytes]) -> Iterator[bytes]:
+    """What has been written since the last one, as soon as there is any."""
+    while portion := os.read(source.fileno(), _PORTION_BYTES):
+        while len(portion) < _PORTION_BYTES and select.select([source], [], [], 0)[0]:
+            if not (more := os.read(source.fileno(), _PORTION_BYTES)):
+                break
+            portion += more
+        yield portion
+
+
+class EventPipe(EventFile):
+    """Reads JSON Lines and delimited text once, as they come: each portion as a small file under the same header.
+
+    Any other format has to be whole, so it is read to its end first, and `is_live` is false.
+    """
+
+    def __init__(self, path: Path, options: FileOptions, wanted: Collection[str]) -> None:
+        super().__init__(path, options, wanted)
+        self.is_live = True
+        self._portion = self._unfinished = b""
+
+    def __enter__(self) -> Self:
+        self._arrivals = _arrivals(self.enter_context(self._open_source()))
+        for arrival in self._arrivals:
+            self._unfinished += arrival
+            if not self._has_lines(self._unfinished):
+                break
+            self._portion = self._unfinished[: self._unfinished.rfind(b"\n") + 1]
+            if self._shows_format():
+                self._portion = self._take_rows()
+                return self
+        self.is_live, self._delimited = False, None
+        self._keep_copy(chain([self._unfinished], self._arrivals))
+        self._find_format()
+        return self
+
+    def _has_lines(self, start: bytes) -> bool:
+        """Whether a line feed ends each event of what begins like this."""
+        opening = "".join(start[:4096].decode(self._options.codec, "ignore").split())
+        is_wide = not "a\n".encode(self._options.encoding).endswith(b"a\n")  # as UTF-16 is
+        return not (is_wide or start.startswith(_NOT_LINES) or opening.startswith(("[{", "[]")) or opening == "[")
+
+    def _shows_format(self) -> bool:
+        """JSON does from its first line. Delimited text needs its header and a row, which may follow a title."""
+        lines = self._portion.count(b"\n")
+        try:
+            self._delimited = None
+            self._find_format()
+        except DataError:
+            if lines > _MOST_TITLE_LINES:
+                raise
+            return False
+        if not self._delimited:
+            return bool(self._portion.strip())
+        has_header = not set(self._delimited.names).isdisjoint(self._wanted) or lines > _MOST_TITLE_LINES
+        return has_header and lines > self._delimited.lines_before_data
+
+    def _take_rows(self) -> bytes:
+        """The whole rows that have come. A line break inside quotes ends none."""
+        text, quote = self._unfinished, self._delimited.dialect.quote.encode() if self._delimited else b""
+        end = text.rfind(b"\n") + 1
+        is_open = bool(quote) and text.count(quote, 0, end) % 2 == 1 and len(text) < limits.RECORD_BYTES
+        while is_open:
+            end, line_end = text.rfind(b"\n", 0, end - 1) + 1, end
+            is_open = text.count(quote, end, line_end) % 2 == 0
+        self._unfinished = text[end:]
+        return text[:end]
+
+    def portions(self) -> Iterator[None]:
+        if not self.is_live:
+            yield
+            return
+        lines = self._delimited.lines_before_data if self._delimited else 0
+        header = b"".join(self._portion.splitlines(keepends=True)[:lines])
+        yield
+        for arrival in self._arrivals:
+            self._unfinished += arrival
+            if rows := self._take_rows():
+                self._portion = header + rows
+                yield
+        self._portion = header + self._unfinished
+        yield
+
+    def _open(self) -> Any:
+        return io.BytesIO(self._portion) if self.is_live else super()._open()
