@@ -47,6 +47,9 @@ FORMS = {
     "header-case.csv": table(header=[" A", "Price.IDX ", "SITE", "Query", " Y "]),
     "row-names.csv": table([[index, *row] for index, row in enumerate(ROWS)], ["", *HEADER]),
     "na.csv": table(cell=lambda value: "NA" if value is None else value),
+    "rows-end-with-comma.csv": table([[*row, ""] for row in ROWS], lineterminator="\r\n"),
+    "header-ends-with-comma.csv": table(header=[*HEADER, ""]),
+    "title-and-last-tab.tsv": "Clicks in March\n\n" + table([[*row, ""] for row in ROWS], delimiter="\t"),
     "packed.csv.gz": gzip.compress(table().encode()),
     "lines.jsonl": JSON_LINES,
     "windows.jsonl": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
@@ -129,6 +132,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, message, op
         ("a.csv", table([["1,234", *row[1:]] for row in ROWS], delimiter=";"), "thousands"),
         ("a.csv", LINES[0], "nothing was learned"),
         ("a.csv", table([[*row[:4], "maybe"] for row in ROWS]), "nothing was learned"),
+        ("a.csv", LINES[0] + "1,2\n", "nothing was learned"),
         ("a.csv", "", "is empty"),
         ("a.csv.gz", FORMS["packed.csv.gz"][:-30], "cut off"),
         ("a.parquet", FORMS["columns.parquet"][:-30], "cut off"),
@@ -224,6 +228,7 @@ def test_small_files_keep_their_rows(tmp_path, cli):
     streams.pipeline(features={"text": ["note"]}).save(tmp_path / "model")
     for content, rejected in (
         ("y,note\n1,a\n0,b\n1,c,d\n", [0, 0, 1]),
+        ("y,note\n" + "1,a,\n" * 200 + "1,c,d\n", [0] * 200 + [1]),
         ('note\na\n""\n\nb\n', [0] * 4),
         ('[{"note": "a"}]', [0]),
     ):

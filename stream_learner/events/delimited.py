@@ -121,7 +121,7 @@ class DelimitedFile:
             if "Empty CSV" not in str(error):
                 raise DataError(f"cannot read {self._name}: {error}") from None
         if ragged:
-            nothing = pa.table({name: pa.array([], pa.large_string()) for name in self._all_names})
+            nothing = pa.record_batch({name: pa.array([], pa.large_string()) for name in self._all_names})
             yield self._cleaned(*_with_ragged_rows(nothing, ragged, done), columns, numbers, digests)
 
     def _reader(self, stream: IO[bytes], on_ragged_row: Callable[[Any], str]) -> Any:

@@ -16,7 +16,8 @@ from stream_learner.errors import DataError
 from stream_learner.events.options import FileOptions
 
 _NONE = "(empty)"
-_SEPARATORS, _ROWS_TO_COMPARE = ",;\t|", 100
+USUAL_SEPARATORS = ",;\t|"
+_ROWS_TO_COMPARE = 100
 _SURE_DECIMAL_COMMA = re.compile(r"\d,(\d{1,2}|\d{4,})\b|\b0,\d")
 
 
@@ -63,7 +64,7 @@ def with_even_header(sample: str, options: FileOptions) -> tuple[str, bool]:
     (('a,b,\n1,2,\n', True), ('a,b\n1,2\n', False))
     """
     lines, skipped = io.StringIO(sample).readlines(), options.skip_rows or 0
-    for separator in options.separator or _SEPARATORS:
+    for separator in options.separator or USUAL_SEPARATORS:
         reader = csv.reader(lines[skipped:], delimiter=separator)
         try:
             rows = [(row, skipped + reader.line_num - 1) for row in islice(filter(any, reader), _ROWS_TO_COMPARE)]

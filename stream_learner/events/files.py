@@ -24,6 +24,7 @@ from stream_learner.events.options import FileOptions
 from stream_learner.events.records import parse_object
 
 _CHUNK_BYTES = 4 << 20
+_OPENING_BYTES = 4096
 _RECORDS_TO_CHECK = 1000
 
 
@@ -69,11 +70,15 @@ class EventFile(ExitStack):
         with self._path.open("wb") as copy:
             copy.writelines(blocks)
 
+    def _opening(self, start: bytes) -> str:
+        """The first text, without white space."""
+        return "".join(start[:_OPENING_BYTES].decode(self._options.codec, "ignore").split())
+
     def _find_format(self) -> None:
         with self._explained():
             with self._open() as stream:
-                start = stream.read(4096)
-            opening = "".join(start.decode(self._options.codec, "ignore").split())
+                start = stream.read(_OPENING_BYTES)
+            opening = self._opening(start)
             self._is_array = opening.startswith(("[{", "[]"))
             suffixes = [suffix.lower() for suffix in self._path.suffixes]
             if start.startswith(b"PAR1"):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import select
 import stat
 import sys
@@ -12,6 +13,7 @@ from typing import IO, Any, Self
 
 from stream_learner import limits
 from stream_learner.errors import DataError
+from stream_learner.events.dialect import USUAL_SEPARATORS
 from stream_learner.events.files import EventFile
 from stream_learner.events.options import FileOptions
 
@@ -38,6 +40,20 @@ def _arrivals(source: IO[bytes]) -> Iterator[bytes]:
         yield portion
 
 
+def _end_of_rows(text: bytes, separators: str, quote: str) -> int:
+    r"""Where the last whole row ends. A line break in a quoted cell ends none.
+
+    >>> _end_of_rows(b'a,5" nail\nb,"two\nli', ",", '"')
+    10
+    """
+    if not quote or len(text) > limits.RECORD_BYTES:
+        return text.rfind(b"\n") + 1
+    in_cell = f"[^\n{re.escape(separators)}]"
+    quoted = f"(?<!{in_cell}){quote}(?:[^{quote}]++|{quote}{quote})*+{quote}"
+    rows = re.match(f"(?:(?:[^{quote}\n]++|{quoted}|(?<={in_cell}){quote})*+\n)*+".encode(), text)
+    return rows.end() if rows else 0
+
+
 class EventPipe(EventFile):
     """Reads JSON Lines and delimited text once, as they come: each portion as a small file under the same header.
 
@@ -46,7 +62,7 @@ class EventPipe(EventFile):
 
     def __init__(self, path: Path, options: FileOptions, wanted: Collection[str]) -> None:
         super().__init__(path, options, wanted)
-        self.is_live = True
+        self.is_live, self._is_json = True, False
         self._portion = self._unfinished = b""
 
     def __enter__(self) -> Self:
@@ -55,7 +71,8 @@ class EventPipe(EventFile):
             self._unfinished += arrival
             if not self._has_lines(self._unfinished):
                 break
-            self._portion = self._unfinished[: self._unfinished.rfind(b"\n") + 1]
+            self._is_json = self._opening(self._unfinished).startswith("{")
+            self._portion, self._delimited = self._unfinished[: self._rows_end()], None
             if self._shows_format():
                 self._portion = self._take_rows()
                 return self
@@ -66,7 +83,7 @@ class EventPipe(EventFile):
 
     def _has_lines(self, start: bytes) -> bool:
         """Whether a line feed ends each event of what begins like this."""
-        opening = "".join(start[:4096].decode(self._options.codec, "ignore").split())
+        opening = self._opening(start)
         is_wide = not "a\n".encode(self._options.encoding).endswith(b"a\n")  # as UTF-16 is
         return not (is_wide or start.startswith(_NOT_LINES) or opening.startswith(("[{", "[]")) or opening == "[")
 
@@ -74,7 +91,6 @@ class EventPipe(EventFile):
         """JSON does from its first line. Delimited text needs its header and a row, which may follow a title."""
         lines = self._portion.count(b"\n")
         try:
-            self._delimited = None
             self._find_format()
         except DataError:
             if lines > _MOST_TITLE_LINES:
@@ -85,16 +101,19 @@ class EventPipe(EventFile):
         has_header = not set(self._delimited.names).isdisjoint(self._wanted) or lines > _MOST_TITLE_LINES
         return has_header and lines > self._delimited.lines_before_data
 
+    def _rows_end(self) -> int:
+        """Of the text that has come. Until the dialect is known, any usual one is assumed."""
+        separators, quote = self._options.separator or USUAL_SEPARATORS, self._options.quote
+        if self._delimited:
+            separators, quote = self._delimited.dialect.separator, self._delimited.dialect.quote
+        elif self._is_json:
+            quote = ""
+        return _end_of_rows(self._unfinished, separators, '"' if quote is None else quote)
+
     def _take_rows(self) -> bytes:
-        """The whole rows that have come. A line break inside quotes ends none."""
-        text, quote = self._unfinished, self._delimited.dialect.quote.encode() if self._delimited else b""
-        end = text.rfind(b"\n") + 1
-        is_open = bool(quote) and text.count(quote, 0, end) % 2 == 1 and len(text) < limits.RECORD_BYTES
-        while is_open:
-            end, line_end = text.rfind(b"\n", 0, end - 1) + 1, end
-            is_open = text.count(quote, end, line_end) % 2 == 0
-        self._unfinished = text[end:]
-        return text[:end]
+        end = self._rows_end()
+        rows, self._unfinished = self._unfinished[:end], self._unfinished[end:]
+        return rows
 
     def portions(self) -> Iterator[None]:
         if not self.is_live:

@@ -15,7 +15,7 @@ from stream_learner.jit import Array
 from stream_learner.pipeline import Pipeline, Predictions
 
 # The model is refreshed in steps, which adds a little to its age, and spares a call for each event.
-_STEPS_A_WAIT, _STEPS_A_STREAM, _EFFICIENT_STEP = 16, 256, 1024
+_STEPS_A_WAIT, _STEPS_A_STREAM, _EFFICIENT_STEP = 16, 1024, 1024
 
 
 class _Trainer:
