@@ -72,7 +72,8 @@ class Publisher(ExitStack):
 
     def send(self, values: list[bytes]) -> Iterator[int]:
         """Send in steps, at the set rate, and after each step give the count of events that Kafka has confirmed."""
-        self._started = self._started or time.monotonic()
+        now = time.monotonic()  # after a pause in a pipe, no more than a second is made up for
+        self._started = max(self._started or now, now - self.sent / self._rate - 1)
         largest = max(map(len, values), default=1)
         step = math.ceil(min(_FLUSH_EVENTS, _FLUSH_BYTES / largest, self._rate / _STEPS_A_SECOND))
         for first in range(0, len(values), step):

@@ -119,16 +119,21 @@ class EventPipe(EventFile):
         if not self.is_live:
             yield
             return
-        lines = self._delimited.lines_before_data if self._delimited else 0
-        header = b"".join(self._portion.splitlines(keepends=True)[:lines])
-        yield
+        text = self._delimited
+        header = b"".join(self._portion.splitlines(keepends=True)[: text.lines_before_data if text else 0])
+        blank_rows = quoted_lines = 0
+        for portion in chain([self._portion], (header + rows for rows in self._later_rows() if rows)):
+            self._portion = portion
+            yield
+            if text:  # it counts each reading afresh
+                blank_rows = text.blank_rows = blank_rows + text.blank_rows
+                quoted_lines = text.quoted_lines = quoted_lines + text.quoted_lines
+
+    def _later_rows(self) -> Iterator[bytes]:
         for arrival in self._arrivals:
             self._unfinished += arrival
-            if rows := self._take_rows():
-                self._portion = header + rows
-                yield
-        self._portion = header + self._unfinished
-        yield
+            yield self._take_rows()
+        yield self._unfinished
 
     def _open(self) -> Any:
         return io.BytesIO(self._portion) if self.is_live else super()._open()

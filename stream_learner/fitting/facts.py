@@ -44,7 +44,7 @@ def with_facts(config: ModelConfig, chunks: Iterable[Chunk], join: FileJoin | No
 
 def labelled(config: ModelConfig, label: Label, source: Source) -> Iterator[tuple[Array, Array]]:
     """For each chunk, the targets and the times of its events with a usable label. No other field is decoded."""
-    stamper, labels = Stamper(label.field, None, label.field), Labels(label)
+    stamper, labels = Stamper(config.id, None, label.field), Labels(label)
     for chunk in with_facts(config, source()):
         given = Given(stamper.stamp(chunk.events).labels if chunk.labels is None else list(chunk.labels))
         targets = labels.read(labels.filled(given, label.inline_missing), add_classes=True).values

@@ -55,8 +55,8 @@ def test_train_knows_no_label_before_it_came(options, files, predicted):
 
 
 def test_labels_that_come_in_time_do_count(write, command):
-    at_once = command("train", config(wait=None, missing=None), write("a.csv", bursts())).main["auc"]
-    assert command("train", config(wait="30s"), write("a.csv", bursts())).main["auc"] > at_once - 0.06 > 0.7
+    prompt = command("train", config(wait=None, missing=None), write("a.csv", bursts()), "--staleness", 2).main["auc"]
+    assert command("train", config(wait="30s"), write("a.csv", bursts())).main["auc"] > prompt - 0.02 > 0.7
     assert command("train", config(), write("a.csv", bursts())).main["auc"] < 0.56
 
 
