@@ -156,7 +156,8 @@ class DelimitedFile:
             problems = pc.if_else(
                 is_filled, f"the row has {len(self._all_names)} cells, not {len(self.names)}", problems
             )
-        is_blank = pc.and_(pc.is_null(problems), len(self.names) > 1)  # in a single column, it is a missing value
+        can_be_blank = pa.scalar(len(self.names) > 1)  # in a single column, an empty cell is a missing value
+        is_blank = pc.and_(pc.is_null(problems), can_be_blank)
         for column in cells.values():
             if pc.any(is_blank).as_py():
                 is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))

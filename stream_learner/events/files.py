@@ -116,9 +116,10 @@ class EventFile(ExitStack):
 
     @property
     def fraction_read(self) -> float:
-        if self._parquet or self._raw is None or self._raw.closed:
-            return self._fraction
-        return self._raw.tell() / max(self._path.stat().st_size, 1)
+        if self._raw and not self._parquet:
+            with suppress(ValueError, OSError):  # the thread that reads ahead may close it at any moment
+                self._fraction = self._raw.tell() / max(self._path.stat().st_size, 1)
+        return self._fraction
 
     def require(self, fields: list[str]) -> None:
         if self.columns is not None:
