@@ -56,6 +56,7 @@ class Evaluator(Role):
 
     def prepare(self) -> None:
         self._labels = Labels(self.config.label)
+        self._sources = tuple(f"{topic}/" for topic in self.deployment.inputs)
         self._place: _Place | None = None
         self._topic_ids: list[str] = []
         self._marks: deque[tuple[int, _Place]] = deque()  # events judged so far, and the place then
@@ -121,28 +122,34 @@ class Evaluator(Role):
         if not values:
             return
         decoded = decode_records(values)
-        is_honest = [bool(record and record.version and not record.seen) for record in decoded]
-        records, honest = list(filter(None, decoded)), list(filter(None, compress(decoded, is_honest)))
+        is_own = [bool(record and self._is_own(record)) for record in decoded]
+        is_honest = [bool(own and r and r.version and not r.seen) for own, r in zip(is_own, decoded, strict=True)]
+        records, honest = (list(filter(None, compress(decoded, kept))) for kept in (is_own, is_honest))
         if labels is None:
-            labels = [None if record.label is msgspec.UNSET else record.label for record in honest]
+            missing = self.config.inline_missing
+            labels = [missing if record.label is msgspec.UNSET else record.label for record in honest]
         else:
             labels = list(compress(labels, is_honest))
         self._labels.read(_scored_classes(honest), add_classes=True)  # an answer may name one that no label has
         targets = self._labels.read(labels, add_classes=True).values
         untrained = sum(not record.version for record in records)
+        unreadable = len(values) - sum(map(bool, decoded))
         counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
         self.metrics.count_outcomes(
             counted=counted,
             unlabelled=len(honest) - counted,
             untrained=untrained,
             seen=len(records) - len(honest) - untrained,
-            unreadable=len(values) - len(records),
+            foreign=len(values) - len(records) - unreadable,
+            unreadable=unreadable,
         )
-        self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, decoded)), np.bool_))
+        self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, is_own)), np.bool_))
         outputs = {}
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
-            output = outputs[model] = self._output(self.config.task_of(model), answers)
+            if (task := self.config.task_of(model)) == "clustering":
+                answers = [None if answer is None or answer.seen else answer for answer in answers]
+            output = outputs[model] = self._output(task, answers)
             rows = self._judged(output, targets, np.isfinite(output.rows.sum(axis=1)))
             self.metrics.window(model, "served").add(rows)
             self.metrics.watch_loss(model, "served", rows)
@@ -150,6 +157,11 @@ class Evaluator(Role):
             entered = [outputs[model] for model in self._rivals]
             by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))
             self._contest.add(np.column_stack([losses(o.task, self._judged(o, targets, by_all)) for o in entered]))
+
+    def _is_own(self, record: Record) -> bool:
+        """Another pipeline may write to the same topic, under another name or from other events."""
+        has_own_source = not record.source or record.source.startswith(self._sources)
+        return has_own_source and (record.pipeline or self.config.name) == self.config.name
 
     def _judged(self, output: Output, targets: Array, usable: Array) -> Array:
         return judged(Output(output.task, output.rows[usable], self.config.threshold), targets[usable])

@@ -14,7 +14,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
 from consumers.reading import recall
 from consumers.role import Role
-from stream_learner.account import Account
+from stream_learner.account import Account, table_warnings
 from stream_learner.checkpoints.position import Position
 from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
@@ -84,8 +84,8 @@ class Learning:
         if account.events >= _ACCOUNT_EVENTS or account.rejected or account.bad_labels:
             self._event_warnings = [*account.warnings(with_places=False), *account.label_warnings()]
         if is_old and account.events >= _ACCOUNT_EVENTS:
-            self._account, self._account_since = Account(self._role.config), time.monotonic()
-        return [*self._event_warnings, *self._main.feed.warnings]
+            self._account, self._account_since = account.renewed(), time.monotonic()
+        return [*self._event_warnings, *self._main.feed.warnings, *table_warnings(self._main.pipeline)]
 
     def _learn(self, cursor: _Cursor, ready: Ready) -> tuple[Predictions, Array]:
         """Returns the predictions, and which of them are of events that were sent again."""

@@ -67,11 +67,29 @@ def recall(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> Recent
     return recent
 
 
-def follow(deployment: Deployment, topic: str, from_start: bool) -> Iterator[Records]:
+def _newest(deployment: Deployment, cluster: Cluster, oldest: Offsets, ends: Offsets, count: int) -> list[bytes]:
+    """Oldest first. Transaction markers and aborted records take offsets too, so it may have to look further back."""
+    found: dict[Partition, list[tuple[int, int, bytes]]] = {partition: [] for partition in ends}
+    span = 2 * count
+    while ends:
+        starts = {partition: max(oldest[partition], end - span) for partition, end in ends.items()}
+        for records in _read(deployment, cluster, starts, ends):
+            columns = records.column("timestamp"), records.column("offset"), records.column("value")
+            for partition, when, offset, value in zip(records.partitions(), *columns, strict=True):
+                found[partition] += [(when, offset, value)] if value else []
+        ends = {place: start for place, start in starts.items() if start > oldest[place] and len(found[place]) < count}
+        span *= 4
+    return [value for *_, value in sorted(record for records in found.values() for record in records)[-count:]]
+
+
+def follow(deployment: Deployment, topic: str, newest: int | None) -> Iterator[list[bytes]]:
+    """The values of that many of the newest records, or with None of all, and then those that come."""
     with closing(Cluster(deployment.config.kafka)) as cluster:
-        starts = cluster.oldest(cluster.partitions([topic]))
+        starts = oldest = cluster.oldest(cluster.partitions([topic]))
         if not starts:
             raise ServiceError(f"the topic {topic!r} does not exist yet; `stream-learner run CONFIG` creates it")
-        if not from_start:
-            starts = {place: max(starts[place], end - 10) for place, end in cluster.ends(starts).items()}
-        yield from _read(deployment, cluster, starts, None)
+        if newest is not None:
+            starts = cluster.ends(oldest)
+            yield _newest(deployment, cluster, oldest, starts, newest)
+        for records in _read(deployment, cluster, starts, None):
+            yield list(filter(None, records.column("value")))

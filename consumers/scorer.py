@@ -7,7 +7,7 @@ aborts the open transaction, and its events are read again.
 import time
 import uuid
 from contextlib import ExitStack, closing
-from itertools import groupby
+from itertools import compress, groupby
 
 import msgspec
 import numpy as np
@@ -27,7 +27,8 @@ from stream_learner.checkpoints.position import Position
 from stream_learner.errors import Unavailable
 from stream_learner.jit import Array
 from stream_learner.join.stamps import Stamper
-from stream_learner.pipeline import Predictions
+from stream_learner.pipeline import Pipeline
+from stream_learner.predictions import Predictions, Record
 
 _BATCH = 10_000
 _encode = msgspec.json.Encoder().encode
@@ -137,20 +138,28 @@ class Scorer(Role):
     ) -> Predictions:
         position, events = places.without_replaced_topics(served.position, self._topics), records.column("value")
         learned = places.offsets_of(position)
-        missed = sum(
-            max(at - learned.get(place, 0), 0) for place, at in (self._group.others | self._done | moved).items()
-        )
-        predictions = follower.predict(events, served.pipeline.horizon_for(max(missed, 2)), self.config.service.reasons)
-        is_resent = self._recent.resent(events, predictions)
+        horizon = served.pipeline.horizon_for(max(self._missed(moved, learned), 2))
+        predictions = follower.predict(events, horizon, self.config.service.reasons)
+        predictions.pipeline, is_resent = self.config.name, self._recent.resent(events, predictions)
         self._resent = int(is_resent.sum())
         if predictions.rejections:
             self._reject(records, predictions, producer)
             records = records.only(predictions.accepted.tolist())
         sources, is_learned = _places(records, moved, learned)
-        values = list(map(_encode, predictions.records(sources, is_learned | is_resent, self._event_times(records))))
+        answers = predictions.records(sources, is_learned | is_resent, self._event_times(records))
+        if position.clustering_offsets:
+            _mark_clustered(
+                answers, _places(records, moved, places.clustering_offsets_of(position))[1], served.pipeline
+            )
+        values = list(map(_encode, answers))
         keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
         producer.send(self._predictions.name, values, keys)
         return predictions
+
+    def _missed(self, moved: Offsets, learned: Offsets) -> int:
+        """About how many events have been scored, in all partitions, that the model has not learned."""
+        scored = self._group.others | self._done | moved
+        return sum(max(offset - learned.get(partition, 0), 0) for partition, offset in scored.items())
 
     def _reject(self, records: Records, predictions: Predictions, producer: Producer) -> None:
         refused = {index: why for index, why in predictions.rejections.items() if why.reason != "tombstone"}
@@ -228,3 +237,11 @@ def _places(records: Records, moved: Offsets, learned: Offsets) -> tuple[list[st
         sources += [f"{prefix}{offset}" for offset in offsets[first:end]]
         ahead[first:end], first = ahead[first:end] - learned.get((topic, index), 0), end
     return sources, ahead < 0
+
+
+def _mark_clustered(answers: list[Record], is_clustered: Array, pipeline: Pipeline) -> None:
+    """Clusterings learn ahead of the models that wait for labels, so they may have seen what those have not."""
+    clusterings = [name for name, task in pipeline.tasks.items() if task == "clustering"]
+    for record in compress(answers, is_clustered.tolist()):
+        for name in clusterings:
+            (record.others[name] if record.others and name != record.model else record).seen = True

@@ -47,9 +47,8 @@ class Deployment:
     @property
     def label_topics(self) -> list[str]:
         """The label topic, or nothing if there is none or no model learns from labels."""
-        config = self.config
-        is_supervised = any(config.task_of(model) != "clustering" for model in config.models)
-        return [config.label.topic] if config.label and config.label.topic and is_supervised else []
+        label = self.config.label
+        return [label.topic] if label and label.topic and self.config.supervised_models else []
 
     @property
     def least_retention_seconds(self) -> float:

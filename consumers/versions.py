@@ -31,8 +31,7 @@ def load(store: RedisStore, deployment: Deployment, version: int | None) -> Load
 
 def judged_only_as_served(deployment: Deployment) -> list[str]:
     """The models whose labels come late. The trainer's figures for them would rest on labels that no scorer had."""
-    config = deployment.config
-    return [model for model in config.models if deployment.label_topics and config.task_of(model) != "clustering"]
+    return deployment.config.supervised_models if deployment.label_topics else []
 
 
 def listing(deployment: Deployment) -> list[dict[str, Any]]:

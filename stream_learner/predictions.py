@@ -26,6 +26,7 @@ class Answer(msgspec.Struct, gc=False):
     score: float | UnsetType | None = UNSET
     scores: dict[str, float] | UnsetType = UNSET
     reasons: dict[str, float] | UnsetType = UNSET
+    seen: bool | UnsetType = UNSET  # by a clustering, which does not wait for labels as the other models do
 
 
 class Record(msgspec.Struct, gc=False):
@@ -37,6 +38,7 @@ class Record(msgspec.Struct, gc=False):
     scores: dict[str, float] | UnsetType = UNSET
     reasons: dict[str, float] | UnsetType = UNSET
     label: Any = UNSET
+    pipeline: str | UnsetType = UNSET
     model: str = ""
     version: int = 0
     horizon: str | UnsetType = UNSET
@@ -103,6 +105,7 @@ class Predictions:
 
     version = 0  # of the checkpoint that made them; a follower sets it
     horizon: str | UnsetType = UNSET  # likewise
+    pipeline: str | UnsetType = UNSET  # its name, which a scorer sets, since pipelines may share a topic
 
     def __init__(self, config: ModelConfig, tasks: dict[str, str], classes: list[ClassName], fields: int) -> None:
         self._threshold = config.threshold
@@ -224,6 +227,7 @@ class Predictions:
                 *self._answers(first),
                 self._reasons(model),
                 self._labels(),
+                repeat(self.pipeline),
                 repeat(model),
                 repeat(self.version),
                 repeat(self.horizon),

@@ -100,3 +100,8 @@ def test_kmeans_alone_passes_on_any_label(task):
     model = streams.pipeline("kmeans", {"number": ["a"]}, {"field": "y", "task": task})
     labels = [record["label"] for record in model.learn([{"a": 1, "y": 1}, {"a": 2, "y": 100}]).to_dicts()]
     assert list(map(float, labels)) == [1, 100]
+
+
+def test_running_out_of_memory_gives_one_line(cli, monkeypatch):
+    monkeypatch.setattr("stream_learner.checkpoints.files.load", lambda _: bytearray(1 << 60))
+    assert "out of memory" in cli("inspect", "large.model", fails=True)

@@ -26,6 +26,7 @@ from stream_learner.events.options import FileOptions
 
 app = typer.Typer()
 _PANEL = "Topics"
+_TAIL_LINES = 10
 Partitions = Annotated[int | None, typer.Option(min=1, help="For a new events topic. Default: the broker's.")]
 Reason = Annotated[str | None, typer.Option(help="Only those with this reason, such as bad_value.")]
 
@@ -85,8 +86,7 @@ def publish(
             except (Unavailable, DataError) as error:
                 if isinstance(error, DataError) and not publisher.sent:
                     raise
-                kind = DataError if isinstance(error, DataError) else Unavailable
-                raise kind(f"{error}; the first {publisher.sent:,} events were confirmed") from None
+                raise type(error)(f"{error}; the first {publisher.sent:,} events were confirmed") from None
     warn([*file.notes, *(f"left out {count:,} rows: {problem}" for problem, count in problems.most_common(5))])
     say(f"Published {total:,} records to {topic}.")
 
@@ -95,15 +95,17 @@ def publish(
 def tail(
     config: ConfigPath,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin at the oldest prediction.")] = False,
-    count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after this many.")] = None,
+    count: Annotated[
+        int | None, typer.Option("--count", "-n", min=1, help="Stop after this many: the newest, unless --from-start.")
+    ] = None,
 ) -> None:
     """Print the last few predictions, and new ones as they come."""
     from consumers.reading import follow
     from consumers.settings import Deployment
 
     deployment, left = Deployment.load(config), count or sys.maxsize
-    for records in follow(deployment, deployment.predictions, from_start):
-        for value in list(filter(None, records.column("value")))[:left]:
+    for values in follow(deployment, deployment.predictions, None if from_start else count or _TAIL_LINES):
+        for value in values[:left]:
             print(printable(value.decode(errors="replace")))
             left -= 1
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """No command loses what was learned, serves an untrained model, or changes which one answers, without saying so."""
 
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -128,3 +129,17 @@ def test_relearning_is_refused_once_compaction_has_taken_the_events(rig, cli):
     wait_for(lambda: rig.produce(events[:1], [b"user"]) or len(list(rig.read(rig.deployment.events))) < 300)
     assert "compaction has left" in cli("rollback", rig.path, version, "--relearn", fails=True)
     assert rig.head().events_learned == 600
+
+
+def test_tail_gives_the_newest_predictions_of_all_partitions(each_rig, cli):
+    rig = each_rig
+    rig.create_topic(topic := rig.deployment.predictions, partitions=3)
+    producer = rig.producer(**{"transactional.id": rig.name})
+    producer.init_transactions(60)
+    for number in range(30):
+        producer.begin_transaction()
+        producer.produce(topic, b"%d" % number, partition=number % 2, timestamp=int(time.time() * 1000) + number)
+        producer.flush(60)
+        (producer.commit_transaction if number < 20 else producer.abort_transaction)(60)
+    assert cli("tail", rig.path, "-n", 3).out.split() == ["17", "18", "19"]
+    assert len(cli("tail", rig.path, "-n", 20).out.split()) == 20

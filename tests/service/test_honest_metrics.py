@@ -89,7 +89,8 @@ def test_with_late_labels_clusters_learn_at_once_and_the_trainer_reports_no_qual
         assert rig.head().events_learned == 0
         trainer.destroy()
 
-    trainer = rig.start("trainer")
+    trainer, _ = rig.start("trainer"), rig.start("scorer")
+    assert {(r.get("seen"), r["others"]["segments"]["seen"]) for r in rig.await_predictions(2000)} == {(None, True)}
     late = [{"id": event["id"], "y": label} for event, label in zip(events, labels, strict=True)]
     rig.produce(streams.records(late), topic=label["topic"], times=[when + 5000 for when in times])
     expected = Pipeline.from_config(rig.content)
@@ -118,3 +119,22 @@ def test_counters_and_histograms_start_at_zero(rig, cli):
     rig.produce([b"{}", *streams.records(streams.events(10))], topic=label["topic"])
     wait_for(lambda: service.metric("events_total", outcome="predicted") == 12 and service.metric("labels_waiting"))
     assert counted().keys() == before.keys()
+
+
+def test_the_service_warns_of_one_class_and_a_full_table_and_judges_by_the_missing_label(rig, cli):
+    events = [{"id": index, "site": index} | {"y": True} if index % 3 else {"site": index} for index in range(1000)]
+    features = {"category": ["site"], "bits": 6}
+    rig.configure(streams.config(features=features, label={"field": "y"}))
+    rig.create_topic()
+    rig.produce(streams.records(events))
+    trainer = rig.start("trainer")
+    wait_for(lambda: "set label.missing" in trainer.log and "features.bits" in trainer.log)
+    assert {"label.missing", "features.bits"} <= set(cli("status", rig.path).out.split())
+    trainer.stop()
+
+    rig.configure(streams.config(features=features, label={"field": "y", "missing": False}))
+    scorer, _ = rig.start("scorer"), rig.start("evaluator")
+    rig.await_predictions(1000), scorer.ready()
+    rig.produce(streams.records(event | {"new": 1} for event in events))
+    wait_for(lambda: rig.processes[-1].metric("rolling_events", stage="served") == 1000)
+    assert sum("label" in record for record in rig.predictions()) == 2 * 666
