@@ -16,6 +16,7 @@ import safetensors.numpy
 import zstandard
 
 from stream_learner import limits
+from stream_learner.checkpoints import upgrade
 from stream_learner.checkpoints.position import Position
 from stream_learner.config import ClassName, ModelConfig, validate
 from stream_learner.errors import CheckpointError, ConfigError
@@ -24,7 +25,7 @@ from stream_learner.jit import Array
 from stream_learner.pipeline import Pipeline
 from stream_learner.state import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b"STRMLRNR"
 _LARGEST = 2 * limits.MODEL_BYTES  # rows are stored with their indices
 _HEADER = "header"
@@ -71,15 +72,16 @@ class Checkpoint:
         if len(pipeline.labels.classes) > pipeline.config.most_classes:
             raise CheckpointError("it has more classes than its configuration allows")
         pipeline.reserve_classes()
-        state = pipeline.state
-        self._check(_arrays(pipeline, None), {name: len(v.rows) for name, v in state.items() if isinstance(v, Table)})
+        state, expected = pipeline.state, _arrays(pipeline, None)
+        arrays = upgrade.from_format_1(self.arrays, expected) if self.header.format_version == 1 else self.arrays
+        _check(arrays, expected, {name: len(value.rows) for name, value in state.items() if isinstance(value, Table)})
         for name, value in state.items():
             if isinstance(value, Table):
-                index = self.arrays[f"{name}/index"]
-                value.rows[index], value.stamps[index] = self.arrays[f"{name}/rows"], self.arrays[f"{name}/stamps"]
-                value.clock[:] = self.arrays[f"{name}/clock"]
+                index = arrays[f"{name}/index"]
+                value.rows[index], value.stamps[index] = arrays[f"{name}/rows"], arrays[f"{name}/stamps"]
+                value.clock[:] = arrays[f"{name}/clock"]
             else:
-                value[...] = self.arrays[name]
+                value[...] = arrays[name]
 
     def encode(self) -> bytes:
         _require_finite(self.arrays)
@@ -87,18 +89,19 @@ class Checkpoint:
         body = b"".join(piece for part in parts for piece in (len(part).to_bytes(8, "little"), part))
         return b"".join((MAGIC, zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(body)))
 
-    def _check(self, expected: dict[str, Array], table_sizes: dict[str, int]) -> None:
-        if expected.keys() != self.arrays.keys():
-            raise CheckpointError("its arrays are not those of its configuration")
-        shapes = {name: array.shape for name, array in expected.items()}
-        for table, size in table_sizes.items():
-            index = self.arrays[f"{table}/index"]
-            if index.size and not 0 <= index.min() <= index.max() < size:
-                raise CheckpointError(f"a row of {table} lies outside the table")
-            shapes |= {name: (index.size, *shapes[name][1:]) for name in _row_arrays(table)}
-        for name, array in self.arrays.items():
-            if (array.shape, array.dtype) != (shapes[name], expected[name].dtype):
-                raise CheckpointError(f"{name} has the wrong shape or type")
+
+def _check(arrays: dict[str, Array], expected: dict[str, Array], table_sizes: dict[str, int]) -> None:
+    if expected.keys() != arrays.keys():
+        raise CheckpointError("its arrays are not those of its configuration")
+    shapes = {name: array.shape for name, array in expected.items()}
+    for table, size in table_sizes.items():
+        index = arrays[f"{table}/index"]
+        if index.size and not 0 <= index.min() <= index.max() < size:
+            raise CheckpointError(f"a row of {table} lies outside the table")
+        shapes |= {name: (index.size, *shapes[name][1:]) for name in _row_arrays(table)}
+    for name, array in arrays.items():
+        if (array.shape, array.dtype) != (shapes[name], expected[name].dtype):
+            raise CheckpointError(f"{name} has the wrong shape or type")
 
 
 def _row_arrays(table: str) -> tuple[str, ...]:
@@ -192,9 +195,9 @@ def decode(data: bytes) -> Checkpoint:
     try:
         arrays = _joined_parts(body)
         text = arrays.pop(_HEADER).tobytes()
-        if (found := msgspec.json.decode(text, type=_Versioned).format_version) != FORMAT_VERSION:
+        if not 1 <= (found := msgspec.json.decode(text, type=_Versioned).format_version) <= FORMAT_VERSION:
             raise CheckpointError(
-                f"it has format {found}, and this release reads {FORMAT_VERSION}: upgrade stream-learner"
+                f"it has format {found}, and this release reads 1 to {FORMAT_VERSION}: upgrade stream-learner"
             )
         header = msgspec.json.decode(text, type=Header)
     except (safetensors.SafetensorError, KeyError, ValueError, msgspec.DecodeError) as error:

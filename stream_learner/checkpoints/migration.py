@@ -8,9 +8,9 @@ import numpy as np
 from stream_learner.config import ModelConfig
 from stream_learner.errors import ConfigError
 from stream_learner.events.labels import Labels
-from stream_learner.learners.base import Pairs
+from stream_learner.learners import learner_class
+from stream_learner.learners.inheritance import Overlap, Pairs, copy_state
 from stream_learner.pipeline import Pipeline
-from stream_learner.state import flat_arrays
 
 
 def differences(stored: ModelConfig, configured: ModelConfig) -> list[str]:
@@ -60,28 +60,59 @@ def _pairs(new: Sequence[Any], old: Sequence[Any]) -> Pairs:
 def migrate(old: Pipeline, config: ModelConfig) -> tuple[Pipeline, list[str]]:
     """A pipeline for `config` with all that fits of the old one, and the names of the models that start afresh."""
     new = Pipeline(config)
-    same_task = (old.config.label and old.config.label.task) == (config.label and config.label.task)
-    if same_task:
+    if old.layout.task == new.layout.task:
         _carry_classes(old.labels, new)
-    numbers, runs = _pairs(new.layout.numbers, old.layout.numbers), _pairs(new.layout.runs, old.layout.runs)
-    for audience in new.encoders.keys() & old.encoders.keys():
-        new.encoders[audience].stats[numbers[0]] = old.encoders[audience].stats[numbers[1]]
+    overlap = _overlap(old, new)
+    if _has_same_raw_numbers(overlap):
+        for audience in new.encoders.keys() & old.encoders.keys():
+            new.encoders[audience].stats[overlap.numbers[0]] = old.encoders[audience].stats[overlap.numbers[1]]
     if new.names.table.rows.shape == old.names.table.rows.shape:
         rows = np.arange(len(old.names.table.rows))
         new.names.table.copy_rows(rows, old.names.table, rows)
-    afresh = []
-    for name, learner in new.learners.items():
-        settings, before = config.models[name], old.config.models.get(name)
-        if before is None or before.kind != settings.kind or config.task_of(name) != old.config.task_of(name):
-            afresh.append(name)
-        elif (before, old.layout, old.config.features) == (settings, new.layout, config.features):
-            for mine, theirs in zip(flat_arrays(learner.state), flat_arrays(old.learners[name].state), strict=True):
-                mine[...] = theirs
-        elif new.layout.scaling != old.layout.scaling or not learner.inherit(old.learners[name], numbers, runs):
-            afresh.append(name)
+    afresh = [name for name in config.models if not _carry_model(old, new, name, overlap)]
+    for name in afresh:  # it may be half written
+        new.learners[name] = learner_class(config.models[name].kind).build(config.models[name], new.layout)
+    new.reserve_classes()
     if len(afresh) < len(new.learners):
         new.counts[:] = old.counts
     return new, afresh
+
+
+def _overlap(old: Pipeline, new: Pipeline) -> Overlap:
+    features = [pipeline.config.features.model_dump(exclude={"bits", "names"}) for pipeline in (old, new)]
+    has_learned_classes = old.layout.task == new.layout.task == "multiclass" and old.events_learned > 0
+    return Overlap(
+        old.layout,
+        new.layout,
+        _pairs(new.layout.numbers, old.layout.numbers),
+        _pairs(new.layout.runs, old.layout.runs),
+        has_same_features=features[0] == features[1],
+        added_classes=range(len(old.labels.classes), len(new.labels.classes)) if has_learned_classes else range(0),
+    )
+
+
+def _has_same_raw_numbers(overlap: Overlap) -> bool:
+    """Only row scaling changes the numbers before their statistics are taken."""
+    return (overlap.old.scaling == "row") == (overlap.new.scaling == "row")
+
+
+def _carry_model(old: Pipeline, new: Pipeline, name: str, overlap: Overlap) -> bool:
+    """Give a model what the old one of its name had learned, and say whether that was possible."""
+    settings, before, learner = new.config.models[name], old.config.models.get(name), new.learners[name]
+    if before is None or (before.kind, old.tasks[name]) != (settings.kind, new.tasks[name]):
+        return False
+    if (before, old.layout, overlap.has_same_features, overlap.added_classes) == (settings, new.layout, True, range(0)):
+        copy_state(learner.state, old.learners[name].state)
+        return True
+    has_same_products = overlap.old.scaling == overlap.new.scaling or not overlap.old.has_products
+    shares_a_field = len(overlap.numbers[0]) > 0 or overlap.has_tokens
+    return (
+        type(learner) is type(old.learners[name])  # the solvers of one kind differ
+        and shares_a_field
+        and _has_same_raw_numbers(overlap)
+        and has_same_products
+        and learner.inherit(old.learners[name], overlap)
+    )
 
 
 def _carry_classes(old: Labels, new: Pipeline) -> None:

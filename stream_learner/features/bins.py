@@ -2,6 +2,10 @@
 
 The intercept and the numbers have rows of their own after the hashed ones, so they never collide.
 A class's hashed weight is in the slot plus its index, so that part does not grow with the classes.
+
+A standardised number is clipped for its slope and its bins. Past that, it climbs a series of ramps, each a feature that
+rises from 0 and then stays at its top. So a rare value has weights of its own, one that was never seen answers as the
+farthest that was, and no value is large.
 """
 
 import math
@@ -10,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.features.encoder import Encoded, Layout, Slots, event_span
-from stream_learner.features.scaling import CLIP
+from stream_learner.features.scaling import CLIP, FARTHEST, clipped
 from stream_learner.jit import Array, inline
 
 UNSET_FLAG = np.inf  # in the place of a scaled number: it gives no feature
@@ -19,38 +23,51 @@ _STEPS = 32  # for each deviation; a logarithm would cost more than the rest of 
 _POSITIONS = (_MIDDLE_BIN + 2 * np.arcsinh(2 * (np.arange(2 * CLIP * _STEPS + 2) / _STEPS - CLIP))).astype(np.float32)
 _Z, _MISSING, _FIRST_BIN = range(3)
 _ROWS_A_NUMBER = _FIRST_BIN + 2 * _MIDDLE_BIN + 1
+_RAMP_ENDS = np.array([CLIP, 7.5, 9.5, 12, 15, 19, 24, 31, 40, 54, 75, 110, 180, 400, 1500, 1e4, FARTHEST])
+_RAMP_TOP = 2.0  # the tails' events are few, so each must count
+MOST_FEATURES = 3 + len(_RAMP_ENDS) - 1  # of one number
 
 
 class RowShape(NamedTuple):
+    """After the hashed rows comes a bank of each output's own rows. With tails, each tail has such a bank too."""
+
     first_own: int  # the intercept's row
     own_rows: int  # for each output
     outputs: int  # at most: one, or one for each class, or group of classes, of a multiclass task
     bins: bool
     intercept: bool
+    tails: bool
 
     @classmethod
     def of(cls, layout: Layout, bins: bool, intercept: bool, classes_a_row: int = 1) -> Self:
         outputs = math.ceil(layout.classes / classes_a_row) if layout.task == "multiclass" else 1
-        return cls(layout.slots + outputs - 1, 1 + _ROWS_A_NUMBER * len(layout.numbers), outputs, bins, intercept)
+        own_rows = 1 + _ROWS_A_NUMBER * len(layout.numbers)
+        return cls(layout.slots + outputs - 1, own_rows, outputs, bins, intercept, layout.scaling == "standard")
+
+    @property
+    def banks(self) -> int:
+        return 3 if self.tails else 1
 
     @property
     def table_size(self) -> int:
-        return self.first_own + self.outputs * self.own_rows
+        return self.first_own + self.banks * self.outputs * self.own_rows
+
+    def intercept_row(self, output: int) -> int:
+        return self.first_own + output * self.own_rows
 
     def missing_row(self, field: int) -> int:
         return self.first_own + 1 + field * _ROWS_A_NUMBER + _MISSING
 
-    def rows_of(self, numbers: Array) -> Array:
-        """Of the hashed slots, the intercept and these numbers, for every output."""
+    def rows_of(self, numbers: Array, outputs: int) -> Array:
+        """The rows of the intercept and of these numbers, for the first `outputs`."""
         own = np.r_[0, (1 + _ROWS_A_NUMBER * numbers[:, None] + np.arange(_ROWS_A_NUMBER)).ravel()]
-        return np.r_[
-            : self.first_own, (self.first_own + self.own_rows * np.arange(self.outputs)[:, None] + own).ravel()
-        ]
+        blocks = np.add.outer(self.outputs * np.arange(self.banks), np.arange(outputs))
+        return np.add.outer(self.first_own + self.own_rows * blocks, own).ravel()
 
 
 def row_buffers(events: Encoded, count: int) -> tuple[Array, Array]:
     """Room for the slots and the values of `count` of these events."""
-    shape = count, 1 + 3 * events.numbers.z.shape[1] + len(events.hashed.slots)
+    shape = count, 1 + MOST_FEATURES * events.numbers.z.shape[1] + len(events.hashed.slots)
     return np.empty(shape, np.uint32), np.empty(shape, np.float32)
 
 
@@ -58,6 +75,21 @@ def row_buffers(events: Encoded, count: int) -> tuple[Array, Array]:
 def place(shape: RowShape, slot: int, output: int) -> np.uint64:
     """The table's row for a slot of a sparse row."""
     return np.uint64(slot + (output if slot < shape.first_own else output * shape.own_rows))
+
+
+@inline
+def first_tail_row(shape: RowShape) -> int:
+    return shape.first_own + shape.outputs * shape.own_rows
+
+
+@inline
+def _ramps(shape: RowShape, base: int, z: float, size: int, slots: Array, values: Array) -> int:
+    first, ramp = base + (1 if z > 0 else 2) * shape.outputs * shape.own_rows, 0
+    while ramp < len(_RAMP_ENDS) - 1 and abs(z) > _RAMP_ENDS[ramp]:
+        climbed = (abs(z) - _RAMP_ENDS[ramp]) / (_RAMP_ENDS[ramp + 1] - _RAMP_ENDS[ramp])
+        slots[size + ramp], values[size + ramp] = first + ramp, _RAMP_TOP * min(climbed, 1.0)
+        ramp += 1
+    return size + ramp
 
 
 @inline
@@ -69,10 +101,13 @@ def number_row(shape: RowShape, field: int, z: float, size: int, slots: Array, v
         return size + 1
     if z == UNSET_FLAG:
         return size
+    if abs(z) > CLIP and shape.tails:
+        size, z = _ramps(shape, base, z, size, slots, values), clipped(z)
+        at = np.uint64(size)
     slots[at], values[at] = base + _Z, z
     if not shape.bins:
         return size + 1
-    steps = np.float32((min(max(z, -CLIP), CLIP) + CLIP) * _STEPS)
+    steps = np.float32((clipped(z) + CLIP) * _STEPS)
     step, one = np.uint64(np.int32(steps)), np.uint64(1)
     position = _POSITIONS[step] + (steps - np.floor(steps)) * (_POSITIONS[step + one] - _POSITIONS[step])
     lower, nearness = base + _FIRST_BIN + int(position), position - np.floor(position)

@@ -1,5 +1,6 @@
 """The encoder: scales numbers, forms crosses and gives each token its slot in the table."""
 
+import math
 import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from stream_learner.events.batch import EventBatch, Tokens
 
 CATEGORY, TEXT, SPARSE, PRODUCT = range(4)  # a cross is a PRODUCT if a number takes part, else a CATEGORY
+_MOST_STRETCH = 3.0
 
 
 class Slots(NamedTuple):
@@ -34,6 +36,12 @@ class Encoded(NamedTuple):
 
     numbers: Scaled
     hashed: Slots
+
+    def part(self, first: int, end: int) -> "Encoded":
+        """A view of these events."""
+        runs = len(self.hashed.kinds)
+        hashed = self.hashed._replace(starts=self.hashed.starts[first * runs : end * runs + 1])
+        return Encoded(Scaled(*(array[first:end] for array in self.numbers)), hashed)
 
 
 @dataclass(frozen=True)
@@ -58,10 +66,13 @@ def event_span(hashed: Slots, event: int) -> tuple[int, int]:
 
 @inline
 def _cross(
-    tokens: "Tokens", first_run: int, z: Array, members: Array, seed: np.uint64, choice: int
+    tokens: "Tokens", first_run: int, z: Array, members: Array, seed: np.uint64, choice: int, limit: float
 ) -> tuple[np.uint64, float, float]:
-    """The `choice`-th combination of the members' tokens. A member below `len(z)` is a number."""
-    value, count = 1.0, 1.0
+    """The `choice`-th combination of the members' tokens. A member below `len(z)` is a number.
+
+    Numbers and their product are clipped at `limit`. One that lay beyond it stretches the result by its logarithm.
+    """
+    value, count, stretch = 1.0, 1.0, 1.0
     for member in members:
         if member >= len(z):
             start = tokens.starts[first_run + member - len(z)]
@@ -70,8 +81,10 @@ def _cross(
             count = min(count, tokens.counts[start + choice % size])
             choice //= size
         elif member >= 0:
-            value *= 0.0 if np.isnan(z[member]) else z[member]
-    return finish(seed), value, count
+            value *= 0.0 if np.isnan(z[member]) else min(max(z[member], -limit), limit)
+            if abs(z[member]) > limit:
+                stretch += math.log(abs(z[member]) / limit)
+    return finish(seed), min(max(value, -limit), limit) * min(stretch, _MOST_STRETCH), count
 
 
 @kernel
@@ -112,12 +125,10 @@ def _place(
             out.starts[run] = end
             run += 1
             for choice in range(sizes[event, cross]):
-                token, value, count = _cross(tokens, event * fields, z[event], members[cross], seeds[cross], choice)
-                out.slots[end], out.values[end], out.counts[end] = (
-                    token & np.uint64(mask),
-                    min(max(value, -limit), limit),
-                    count,
+                token, value, count = _cross(
+                    tokens, event * fields, z[event], members[cross], seeds[cross], choice, limit
                 )
+                out.slots[end], out.values[end], out.counts[end] = token & np.uint64(mask), value, count
                 end += 1
     out.starts[run] = end
 

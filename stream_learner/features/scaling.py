@@ -2,7 +2,8 @@
 
 - The lowest and the highest value so far are held out, so an outlier that comes first, or in a
   field that was constant, never enters.
-- Any other value is clamped to `REACH` deviations before it enters.
+- Any other value is clamped to `REACH` deviations before it enters. In a field that is nearly constant, the reach
+  doubles with each clamped value in a row, or its rare values could never set its scale.
 - A field starts over when its scale has changed for good: after a run of clamped values, or when
   it keeps moving, but within a sliver of its old range.
 """
@@ -21,11 +22,13 @@ _MODES = {"standard": _STANDARD, "range": _RANGE, "row": _UNSCALED, "none": _UNS
 
 LARGEST = 1e9  # of a feature that is not standardised; its square must suit a float32
 REACH = 30.0
-CLIP = 6.0
+CLIP = 6.0  # deviations; what lies beyond is a tail, where no model extends a straight line
+FARTHEST = 1e6  # of a z-score
 _MEMORY = 50_000.0
 _CLAMPED_RUN = 64
 _WINDOW = 2048
 _SLIVER = 0.02
+_NEAR_MEAN = 0.5  # deviations
 _TINY = 1e-100
 
 MEAN, DEVIATION, _VARIANCE, _COUNT, _HELD, _LOWEST, _HIGHEST, _RUN, _AGE, _MOVES, _LAST, _MIN, _MAX = range(13)
@@ -49,8 +52,22 @@ class Scaled(NamedTuple):
 @inline
 def z_score(value: float, mean: float, deviation: float) -> float:
     if deviation > 0:
-        return min(max((value - mean) / deviation, -CLIP), CLIP)
+        return min(max((value - mean) / deviation, -FARTHEST), FARTHEST)
     return 0.0
+
+
+@inline
+def clipped(z: float) -> float:
+    return min(max(z, -CLIP), CLIP)
+
+
+@inline
+def compress(value: float, mean: float, deviation: float, reach: float) -> float:
+    """Past `reach` deviations, let a value grow only by its logarithm, so that far values keep their order."""
+    limit = reach * deviation
+    if not abs(value - mean) > limit > 0:
+        return value
+    return mean + math.copysign(limit * (1 + math.log(abs(value - mean) / limit)), value - mean)
 
 
 @inline
@@ -59,13 +76,15 @@ def clamp(value: float, mean: float, deviation: float, reach: float) -> float:
 
 
 @inline
-def _enter(stats: Array, value: float) -> None:
+def _enter(stats: Array, value: float, follows_mean: bool) -> None:
     step = value - stats[MEAN]
     reach = REACH * stats[DEVIATION]
+    if follows_mean and abs(step) > reach:
+        reach *= 2.0 ** stats[_RUN]
     if abs(step) > reach > 0:
         step = math.copysign(reach, step)
         stats[_RUN] += 1
-    elif stats[_RUN] and abs(step) > 0.5 * stats[DEVIATION]:  # a sparse field's zeros say nothing of its scale
+    elif stats[_RUN] and abs(step) > _NEAR_MEAN * stats[DEVIATION]:  # a sparse field's zeros say nothing of its scale
         stats[_RUN] = 0
     stats[_COUNT] = min(stats[_COUNT] + 1, _MEMORY)
     share = 1 / stats[_COUNT]
@@ -89,6 +108,7 @@ def _has_shrunk(stats: Array, value: float) -> bool:
 
 @inline
 def _observe(stats: Array, value: float) -> None:
+    follows_mean = abs(stats[_LAST] - stats[MEAN]) < _NEAR_MEAN * stats[DEVIATION]
     if _has_shrunk(stats, value) or stats[_RUN] >= _CLAMPED_RUN:
         for index in range(WIDTH):
             stats[index] = 0
@@ -104,7 +124,7 @@ def _observe(stats: Array, value: float) -> None:
         value, stats[_LOWEST] = stats[_LOWEST], value
     if stats[DEVIATION] == 0 and stats[_COUNT] and distance > REACH * abs(value - stats[MEAN]):
         value = stats[MEAN]  # or a speck in a constant field would set its scale
-    _enter(stats, value)
+    _enter(stats, value, follows_mean)
 
 
 @inline

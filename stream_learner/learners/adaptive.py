@@ -12,8 +12,9 @@ from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.hashing import uniform
 from stream_learner.features.scaling import z_score
 from stream_learner.jit import Array, Call, inline, kernel
-from stream_learner.learners import blend
-from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend, Pairs
+from stream_learner.learners import blend, changes
+from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend
+from stream_learner.learners.inheritance import UNSEEN_MARGIN, Pairs
 from stream_learner.learners.lane_table import (
     CLASSES_A_ROW,
     FAR,
@@ -30,6 +31,7 @@ from stream_learner.learners.lane_table import (
     lane_margins,
     link_of,
     take_snapshot,
+    weight_columns,
 )
 from stream_learner.learners.lanes import (
     LANES,
@@ -39,6 +41,7 @@ from stream_learner.learners.lanes import (
     maximum,
     minimum,
     store,
+    total,
 )
 from stream_learner.learners.lessons import Lesson
 from stream_learner.learners.linear_model import LinearModel, LinearSettings
@@ -51,13 +54,14 @@ from stream_learner.learners.links import (
     standardised,
     write_answer,
 )
+from stream_learner.learners.rarity import rare_pace
 from stream_learner.merge import Merge, Rows
 from stream_learner.state import Table
 
-_MARGIN_LIMITS = (10.0, 15.0, 30.0)  # by link: a lane's margin is clipped here before the blend sees it
-_RECORD_SHARE, _RELIABLY = 1 / 100, 0.6
+_MARGIN_LIMITS = (10.0, 15.0, 100.0)  # by link: a lane's margin is clipped here before the blend sees it
+_FIRST_SNAPSHOT = 8  # events
 _FLAG_TOLERANCE = 0.01
-_FORGETTING = (1e-4, 8e-4, 0.0)
+_FORGETTING = (1e-4, 8e-4, 0.0)  # by horizon; `far` forgets at its reviews
 _AVERAGED_SHARES = (1 / 4, 1 / 4, 1 / 16)  # by link, since a class tells less than a number: of the stream so far
 _AVERAGED_EVENTS = np.array([5000, 1, 10, 300], np.float32)  # at most, by lane; more for a rare class
 _LEAST_WEIGHT = 0.005  # at zero, a blend that trusts no lane would not even rank events
@@ -87,6 +91,13 @@ def _answer(state: State, link: int, moment: int, horizon: int, outputs: int, le
 
 
 @inline
+def _limit_gain(weights: Array) -> None:
+    """A snapshot lags behind a trend. A gain would make up for that, and make the current weights overshoot."""
+    gain = max(total(load(weights, 0)), 1.0)
+    store(weights, 0, load(weights, 0) / gain)
+
+
+@inline
 def _fit_blend(
     state: State, link: int, horizon: int, outputs: int, target: float, weight: float, pace: float, row: Row
 ) -> None:
@@ -95,13 +106,13 @@ def _fit_blend(
     # The older blends stay positive. After the concept flips, old lanes are reliably wrong,
     # and a blend that made use of that would invert the current ones.
     blend.sweep(state.blends[horizon], -np.inf if horizon == NEXT else _LEAST_WEIGHT)
+    if link == REGRESSION and horizon == FAR:
+        _limit_gain(state.blends[FAR, blend.WEIGHTS])
 
 
 @inline
 def _pace(state: State, link: int) -> float:
-    """Memories are longer where a class is rare, so that they still hold enough of its events."""
-    masses = state.masses
-    return min(10 * (min(masses[0], masses[1]) + 1) / (masses[0] + masses[1] + 2), 1.0) if link == BINARY else 1.0
+    return rare_pace(state.masses[0], state.masses[1]) if link == BINARY else 1.0
 
 
 @inline
@@ -126,25 +137,23 @@ def _lane_errors(task: Task, outputs: int, target: float, weight: float, row: Ro
 
 
 @inline
-def _note_far_record(state: State, link: int, outputs: int, target: float, row: Row) -> None:
-    centre, lean = 0.0 if link == REGRESSION else 1 / max(outputs, 2), 0.0
-    for output in range(outputs):
-        for lane in range(LANES):
-            margin = state.blends[FAR, blend.WEIGHTS, lane] * row.margins[output, lane]
-            lean += margin * (aim(link, target, output) - centre)
-    state.far_record[0] += _RECORD_SHARE * (np.sign(lean) - state.far_record[0])
+def _review_far(state: State, tick: int) -> bool:
+    """Returns whether the concept has changed. The far blend then starts again from the near one."""
+    has_changed = changes.review(state.changes, tick)
+    if has_changed:
+        blend.copy(state.blends[NEAR], state.blends[FAR])
+    blend.fade(state.blends[FAR], changes.kept_share(state.changes, tick))
+    return has_changed
 
 
 @inline
 def _take_snapshots(state: State, events: Encoded, lesson: Lesson, event: int) -> None:
-    tick, far, scaling = state.ticks[NEXT], state.ticks[FAR], state.far_scaling
+    tick, scaling = state.ticks[NEXT], state.far_scaling
+    is_far_due = tick >= _FIRST_SNAPSHOT and changes.snapshot_is_due(state.changes, tick, state.ticks[FAR])
     if tick % NEAR_EVENTS == 0:
         take_snapshot(state, NEAR)
-    has_flipped = state.far_record[0] < -_RELIABLY
-    if has_flipped:  # a fit that never forgets would doubt the model until the stream had grown severalfold
-        blend.forget(state.blends[FAR])
-        state.far_record[0] = 0.0
-    if has_flipped or tick >= max(8, far + far // 2):
+        is_far_due |= _review_far(state, tick)
+    if is_far_due:
         take_snapshot(state, FAR)
         for field in range(len(scaling) - 1):
             scaling[field, 0], scaling[field, 1] = (
@@ -202,13 +211,16 @@ def _run(
         _lane_errors(task, outputs, target, weight, row)
         share = _fitted_share(state, link, label)
         if uniform(0, tick) < share:
+            variance = blend.noise(state.blends[NEXT])
+            changes.note_fresh(state.changes, changes.loss(link, row.responses, target, variance), weight / share)
             near = Row(row.slots, row.values, far.lanes, row.margins, row.responses, row.z)
             lane_margins(state, task, NEAR, True, size, outputs, near)
             _answer(state, link, NEAR, NEAR, outputs, least, near)
             _fit_blend(state, link, NEAR, outputs, target, weight / share, pace, near)
             lane_margins(state, task, FAR, True, _features(state, task, events, event, True, far), outputs, far)
             _answer(state, link, FAR, FAR, outputs, far_least, far)
-            _note_far_record(state, link, outputs, far_target, far)
+            variance = changes.in_far_units(variance, deviation, state.far_scaling[-1, 1])
+            changes.note_far(state.changes, changes.loss(link, far.responses, far_target, variance), weight / share)
             _fit_blend(state, link, FAR, outputs, far_target, weight / share, pace, far)
         state.table.clock[0] = state.ticks[NEXT] = tick + 1
         longest = load(_AVERAGED_EVENTS, 0) + NEAR_EVENTS * (1 / pace - 1)
@@ -254,7 +266,7 @@ class Adaptive(LinearModel):
             np.zeros(len(counts)),
             np.zeros((len(layout.numbers) + 1, 2)),
             np.zeros(len(layout.numbers), np.int64),
-            np.zeros(1),
+            changes.new_detector(),
             counts,
         )
 
@@ -274,6 +286,7 @@ class Adaptive(LinearModel):
         )
         merge.add("masses", "other_values")
         merge.average("blends")
+        merge.take("changes")
         if ticks[FAR] > state.ticks[FAR]:
             state.far_scaling[:] = far_scaling
         later = ticks > state.ticks
@@ -285,6 +298,9 @@ class Adaptive(LinearModel):
         self._state.far_scaling[np.r_[numbers[0], -1]] = old._state.far_scaling[np.r_[numbers[1], -1]]
         self._state.other_values[numbers[0]] = old._state.other_values[numbers[1]]
         return {"far_scaling", "other_values"}
+
+    def _mark_unseen(self, output: int) -> None:
+        self._table.set_cells(self._shape.intercept_row(output // CLASSES_A_ROW), weight_columns(output), UNSEEN_MARGIN)
 
     def _flags(self) -> Array:
         flags = np.empty(len(self._layout.numbers), np.bool_)

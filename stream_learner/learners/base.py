@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from stream_learner.features.encoder import Encoded, Layout
     from stream_learner.features.scaling import Scaled
     from stream_learner.jit import Array, Script
+    from stream_learner.learners.inheritance import Overlap
     from stream_learner.merge import Merge
 
 Horizon: TypeAlias = Literal["next", "near", "far"]
-Pairs: TypeAlias = "tuple[Array, Array]"
 NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many events
 
 
@@ -97,10 +97,11 @@ class Learner(ABC):
         """Take in what a copy of this learner has learned in another trainer. A kind without it has one trainer."""
         raise NotImplementedError
 
-    def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
-        """Take over what a learner of the same kind learned on other fields, and say whether that was possible.
+    def inherit(self, old: Any, overlap: "Overlap") -> bool:
+        """Take over what a learner of the same class learned under another configuration, if that is possible.
 
-        `numbers` and `runs` pair the new and the old positions of the fields that both have.
+        If so, it answers as the old one did, but for fields that were dropped and settings that change answers
+        by their meaning. If not, it may be left half written.
         """
         return False
 

@@ -53,9 +53,8 @@ def add(
         if link == BINARY:
             curvature = response * (1 - response)
         elif link != MULTICLASS:  # a Gaussian, whose variance is that of the recent errors
-            noise = max(blend[_NOISE, 0], _LEAST_NOISE)
-            noise = blend[_NOISE, 0] = _NOISE_MEMORY * noise + (1 - _NOISE_MEMORY) * error * error
-            curvature, error = 1 / noise, error / noise
+            variance = blend[_NOISE, 0] = _NOISE_MEMORY * noise(blend) + (1 - _NOISE_MEMORY) * error * error
+            curvature, error = 1 / variance, error / variance
         pull, curved = weight * (curvature * total(weights * inputs) - error), inputs * (weight * curvature)
         store(blend, _TARGET, keep * _row(blend, _TARGET) + pull * inputs)
         for row in range(INPUTS):
@@ -64,9 +63,24 @@ def add(
 
 
 @inline
-def forget(blend: Array) -> None:
+def fade(blend: Array, kept: float) -> None:
+    """Keep this share of the evidence."""
     for row in range(_TARGET + 1):
-        store(blend, row, _row(blend, row) * 0)
+        store(blend, row, _row(blend, row) * kept)
+
+
+@inline
+def copy(source: Array, blend: Array) -> None:
+    """Take over another blend's weights and evidence."""
+    for row in range(len(blend)):
+        if row != _PRIOR:
+            store(blend, row, _row(source, row))
+
+
+@inline
+def noise(blend: Array) -> float:
+    """The variance of a regression's recent errors."""
+    return float(max(blend[_NOISE, 0], _LEAST_NOISE))
 
 
 @inline

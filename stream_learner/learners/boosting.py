@@ -9,7 +9,7 @@ Members that err less have more say in a mean of their log probabilities, which 
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from stream_learner.jit import Array, kernel
 from stream_learner.learners.base import Horizon, Learner, Legend
 from stream_learner.learners.calibration import Calibration
 from stream_learner.learners.ensemble import Ensemble, EnsembleSettings
+from stream_learner.learners.inheritance import Overlap
 
 _WRONG, _RIGHT = range(2)
 _KEEP = 0.999
@@ -72,6 +73,12 @@ class Boosting(Ensemble):
         for member, record in zip(self._members, self._records, strict=True):
             _pass_on(record, answers(member, emphasis), targets, emphasis, votes, says)
         return self._calibration.probabilities(votes / says[:, None], targets)
+
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        if not super().inherit(old, overlap):
+            return False
+        self._calibration.inherit(old._calibration, overlap)
+        return True
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         errors = [wrong / (wrong + right) if wrong + right else None for wrong, right in self._records.tolist()]

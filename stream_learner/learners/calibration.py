@@ -12,14 +12,16 @@ import numpy as np
 
 from stream_learner.events.labels import Targets
 from stream_learner.jit import Array, inline, kernel
+from stream_learner.learners.inheritance import UNSEEN_MARGIN, Overlap, copy_arrays
 from stream_learner.learners.links import MULTICLASS, respond
+from stream_learner.learners.rarity import rare_pace
 
 _SLOPE, _CURVATURE = range(2)
 _OFFSET, _OWN_CURVATURE, _JOINT_CURVATURE = range(3)
 _SLOPE_RIDGE, _OFFSET_RIDGE = 1.0, 3.0
 _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 100.0
 _LONGEST_STEP = 0.5
-_ENOUGH_EVENTS, _LEAST_PACE = 10, 0.1  # the memory is longer while it holds fewer of the rarer of two classes
+_GROWING_MEMORY = 0.6  # of each event's weight, this much is forgotten of those before it
 
 
 class _State(NamedTuple):
@@ -33,11 +35,17 @@ def _short(step: float) -> float:
 
 
 @inline
+def _longer_keep(keep: float, first: float, second: float) -> float:
+    """With a rare class, the memory is longer. It gets there by growing with the stream, so that its start fades."""
+    forgetting = max((1 - keep) * rare_pace(first, second), _GROWING_MEMORY / (first + second + 1))
+    return max(1 - forgetting, keep)
+
+
+@inline
 def _step(state: _State, scores: Array, chances: Array, target: int, weight: float, keep: float) -> None:
     """The Hessian is taken as diagonal but for the slope's row and column, so its Schur complement solves it."""
     if len(chances) == 2:
-        rarer = min(state.offsets[0, _OWN_CURVATURE], state.offsets[1, _OWN_CURVATURE])
-        keep = 1 - (1 - keep) * min(max(rarer / _ENOUGH_EVENTS, _LEAST_PACE), 1.0)
+        keep = _longer_keep(keep, state.offsets[0, _OWN_CURVATURE], state.offsets[1, _OWN_CURVATURE])
     mean = 0.0
     for index in range(len(chances)):
         mean += chances[index] * scores[index]
@@ -87,9 +95,17 @@ class Calibration:
         _run(self._state, scores, targets, self._keep, out)
         return out
 
-    def inherit(self, old: Self) -> None:
-        classes = min(len(self._state.offsets), len(old._state.offsets))
-        self._state.slope[:], self._state.offsets[:classes] = old._state.slope, old._state.offsets[:classes]
+    def fade(self, kept: float) -> None:
+        """Keep this share of the evidence. With none, start over."""
+        slope, offsets = self._state
+        slope[_CURVATURE] *= kept
+        offsets[:, _OWN_CURVATURE:] *= kept
+        if not kept:
+            slope[_SLOPE], offsets[:, _OFFSET] = 1.0, 0.0
+
+    def inherit(self, old: Self, overlap: Overlap) -> None:
+        copy_arrays(self.state, old.state)
+        self._state.offsets[overlap.added_classes, _OFFSET] = UNSEEN_MARGIN
 
     def describe(self, classes: list[str]) -> dict[str, Any]:
         offsets = dict(zip(classes, self._state.offsets[:, _OFFSET].tolist(), strict=False))

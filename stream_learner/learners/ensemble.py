@@ -11,7 +11,8 @@ from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import Layout
 from stream_learner.jit import Array
 from stream_learner.learners import learner_class
-from stream_learner.learners.base import Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.base import Learner, LearnerSettings, Legend
+from stream_learner.learners.inheritance import Overlap, copy_arrays
 from stream_learner.learners.supervised import Supervised, check_size
 from stream_learner.state import State
 
@@ -80,14 +81,10 @@ class Ensemble(Supervised):
     def describe(self, legend: Legend) -> dict[str, Any]:
         return {"events_learned": int(self._learned[0]), "of": self._settings.of.kind, "members": len(self._members)}
 
-    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
-        alike = [
-            (model._settings.of.kind, len(model._members), [array.shape for array in model._own.values()])
-            for model in (self, old)
-        ]
-        pairs = zip(self._members, old._members, strict=False)
-        if alike[0] != alike[1] or not all(member.inherit(before, numbers, runs) for member, before in pairs):
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        alike = [(model._settings.of.kind, list(map(type, model._members))) for model in (self, old)]
+        pairs = zip(self._members, old._members, strict=True)
+        if alike[0] != alike[1] or not all(member.inherit(before, overlap) for member, before in pairs):
             return False
-        for name, array in self._own.items():
-            array[...] = old._own[name]
+        copy_arrays(self._own, old._own)
         return True

@@ -26,12 +26,12 @@ def _cosine(turns: np.float32) -> np.float32:
 
 
 @inline
-def transform(frequencies: Array, z: Array, folded: Folded, filled: int, out: Array) -> None:
-    """A missing number counts as zero."""
+def transform(frequencies: Array, z: Array, limit: float, folded: Folded, filled: int, out: Array) -> None:
+    """A missing number counts as zero, and others are clipped at `limit`."""
     fill(out, 0.0)
     for field in range(len(z)):
         if not np.isnan(z[field]):
-            add_scaled(out, z[field], frequencies[field], len(out))
+            add_scaled(out, min(max(z[field], -limit), limit), frequencies[field], len(out))
     for column in folded.columns[:filled]:
         add_scaled(out, folded.values[column], frequencies[len(z) + column], len(out))
     phases, height = frequencies[-1], np.float32(math.sqrt(2 / len(out)))

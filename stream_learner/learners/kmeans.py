@@ -17,12 +17,13 @@ from pydantic import Field
 from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.hashing import uniform
-from stream_learner.features.scaling import REACH, Scaled, clamp
+from stream_learner.features.scaling import REACH, Scaled, clamp, compress
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import lloyd
 from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
 from stream_learner.learners.distances import DISTANCES, Distance, cost, distance, norm_term, shared_term
 from stream_learner.learners.folding import Folded, fold, unfold
+from stream_learner.learners.inheritance import Overlap, copy_state
 from stream_learner.merge import Merge, Rows
 from stream_learner.state import State, Table
 
@@ -85,7 +86,7 @@ def _nearest(state: _State, events: Encoded, event: int, metric: int, point: _Po
         )
         if deviation > 0 and unit > 0 and not np.isnan(numbers.raw[event, field]):
             origin, centres, inverse = numbers.origins[event, field], state.centres[field], 1 / unit
-            value = (clamp(numbers.raw[event, field], mean, deviation, REACH) - origin) * inverse
+            value = (compress(numbers.raw[event, field], mean, deviation, REACH) - origin) * inverse
             own_norm += norm_term(metric, value)
             for centre in range(len(shared)):
                 coordinate = (clamp(centres[centre], mean, deviation, REACH) - origin) * inverse
@@ -285,6 +286,14 @@ class KMeans(Learner):
             state.weights[:] *= min(seen, self._options.memory) / state.weights.sum()
             state.sums[:], state.batch_sizes[:] = 0, 0
             _end_mini_batch(state, len(scale.means), 1.0, self._options.metric)
+
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        """A point has a place for every field, so the fields must stay."""
+        alike = [(model._settings.k, model._settings.distance, model._state.sample.rows.shape) for model in (self, old)]
+        if alike[0] != alike[1] or not overlap.keeps_points(self._settings.token_columns):
+            return False
+        copy_state(self.state, old.state)
+        return True
 
     def _sampled_points(self, scale: Scaled) -> lloyd.Points:
         rows = self._state.sample.rows[: max(self._state.sample.clock[0], 1)]

@@ -6,7 +6,7 @@ A few votes alone would give many a class no chance at all. Unless `smoothing` i
 to the log loss, so it is small where neighbours say much, and large where they say little.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,7 @@ from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.base import LearnerSettings, Legend
 from stream_learner.learners.distances import DISTANCES, Distance, distance
 from stream_learner.learners.folding import Folded, fold, unfold
+from stream_learner.learners.inheritance import Overlap, copy_state
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS
 from stream_learner.learners.supervised import Supervised, check_size
@@ -147,6 +148,16 @@ class Knn(Supervised):
         folded, search = Folded.empty(self._token_columns), Search.empty(self._settings.k, self._numbers)
         _run(self._window, self._prior, self._options, events, lesson, folded, search, out)
         return out
+
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        """A point has a place for every field, so the fields must stay."""
+        alike = [(model._settings.window, model._settings.distance, model._token_columns) for model in (self, old)]
+        if alike[0] != alike[1] or not overlap.keeps_points(self._settings.token_columns):
+            return False
+        copy_state(self.state, old.state)
+        if self._settings.smoothing is not None:
+            self._prior.smoothing[_SHARE] = self._settings.smoothing
+        return True
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         learned = int(self._window.numbers.clock[0])

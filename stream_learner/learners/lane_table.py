@@ -15,7 +15,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from stream_learner.features.bins import RowShape, place, row_buffers
+from stream_learner.features.bins import RowShape, first_tail_row, place, row_buffers
 from stream_learner.features.encoder import Encoded
 from stream_learner.jit import Array, inline
 from stream_learner.learners import blend
@@ -40,6 +40,7 @@ from stream_learner.state import Table
 _RATES = np.array([0.3, 1.2, 0.7, 2.5], np.float32)
 _DECAYS = np.array([1.0, 1.0, 0.99, 0.9], np.float32)
 _DAMPING = 0.5
+_TAIL_HASTE, _TAIL_DAMPING = 4.0, 400.0  # a tail's first events may be glitches, but all its events are few
 _ABOVE_DENORMAL = 1e-20
 _NEGLIGIBLE_ERROR = 1e-4  # the classes of a row are not updated if their errors are this small together
 CLASSES_A_ROW = 4
@@ -61,7 +62,7 @@ class State(NamedTuple):
     masses: Array  # the weight of each class
     far_scaling: Array  # [number fields and the target, (mean, deviation)]
     other_values: Array  # for each number field: how many were neither 0 nor 1
-    far_record: Array  # of late, how much more often the far snapshot leant the right way than the wrong one
+    changes: Array  # the detector of changes of concept
     class_counts: Array
 
 
@@ -89,6 +90,12 @@ class Row(NamedTuple):
         lanes = np.empty((2, outputs + CLASSES_A_ROW, LANES), np.float32)
         room = np.empty((outputs, blend.WIDTH)), np.empty(outputs), np.empty(events.numbers.z.shape[1])
         return cls(slots[0], values[0], lanes[0], *room), cls(slots[1], values[1], lanes[1], *room)
+
+
+def weight_columns(output: int) -> Array:
+    """Where a row of a multiclass task holds a class's weights and their averages."""
+    columns = np.arange(VECTORS * CLASSES_A_ROW * LANES).reshape(VECTORS, CLASSES_A_ROW, LANES)
+    return np.delete(columns[:, output % CLASSES_A_ROW], _SQUARES, axis=0).ravel()
 
 
 @inline
@@ -135,6 +142,7 @@ def descend(state: State, task: Task, size: int, outputs: int, row: Row) -> None
         norm += row.values[index] * row.values[index]
     rates, decays = load(_RATES, 0) / math.sqrt(norm), load(_DECAYS, 0)
     now, near, far = table.clock[0], state.ticks[NEAR], state.ticks[FAR]
+    first_tail = first_tail_row(task.shape)
     per_event, latest_snapshot = load(state.averaging, NEXT), max(near, far)
     for group in range(_groups(task, outputs)):
         errors = load_many(row.lanes, group, task.group)
@@ -154,7 +162,10 @@ def descend(state: State, task: Task, size: int, outputs: int, row: Row) -> None
             squares = decays * load_many(stored, _SQUARES, task.group) + (gradients * gradients + _ABOVE_DENORMAL)
             store(stored, _AVERAGES, _average(stored, task.group, now - stamp, per_event))
             store(stored, _SQUARES, squares)
-            store(stored, _WEIGHTS, weights - rates * gradients / sqrt(squares + _DAMPING))
+            if row.slots[index] < first_tail:
+                store(stored, _WEIGHTS, weights - rates * gradients / sqrt(squares + _DAMPING))
+            else:
+                store(stored, _WEIGHTS, weights - _TAIL_HASTE * rates * gradients / sqrt(squares + _TAIL_DAMPING))
             table.stamps[at] = now
 
 

@@ -5,7 +5,7 @@ left out. The fit sweeps the co-moments (Goodnight, 1979), and drops a column th
 such as a category's last value.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import PRODUCT, Encoded, Layout
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.base import Horizon, Learner, Legend
+from stream_learner.learners.inheritance import Overlap, copy_state
 from stream_learner.learners.linear_model import LinearSettings
 from stream_learner.state import State
 
@@ -26,7 +27,7 @@ class _State(NamedTuple):
     """Column 0 is the target."""
 
     counts: Array
-    slots: Array  # of the columns after the numbers
+    slots: Array  # of the columns after the numbers: the slot, and the run
     mass: Array
     means: Array
     moments: Array
@@ -180,6 +181,14 @@ class LeastSquares(Learner):
         coefficients, swept = np.zeros_like(self._state.means), np.zeros_like(self._state.moments)
         _solve(self._state, self._is_centred, swept, coefficients)
         return coefficients, swept
+
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        """Co-moments need every column from the first event on, and a column is known by its whole slot."""
+        has_same_slots = not overlap.has_tokens or overlap.old.slots == overlap.new.slots
+        if not (overlap.has_same_features and has_same_slots and self._is_centred == old._is_centred):
+            return False
+        copy_state(self.state, old.state)
+        return True
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         state, (coefficients, swept) = self._state, self._fit()

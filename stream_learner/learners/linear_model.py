@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.bins import UNSET_FLAG, RowShape, number_row
+from stream_learner.features.bins import MOST_FEATURES, UNSET_FLAG, RowShape, number_row
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.scaling import Scaled
 from stream_learner.jit import Array, Call, Script, kernel
-from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
+from stream_learner.learners.inheritance import Overlap, Pairs, copy_arrays, inherit_rows
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION
 from stream_learner.merge import Merge, Rows
@@ -153,7 +154,7 @@ class LinearModel(Learner):
 
     def _effects(self, z: Array, output: int, horizon: Horizon) -> Array:
         """What each of [events, number fields] adds to a margin."""
-        slots, values = np.zeros((*z.shape, 3), np.uint32), np.zeros((*z.shape, 3), np.float32)
+        slots, values = (np.zeros((*z.shape, MOST_FEATURES), dtype) for dtype in (np.uint32, np.float32))
         _number_rows(self._shape, z, slots, values)
         return (self._weights(slots.ravel(), output, horizon).reshape(slots.shape) * values).sum(axis=2)
 
@@ -188,16 +189,19 @@ class LinearModel(Learner):
     @abstractmethod
     def _merge_solver(self, merge: Merge, rows: Rows) -> None: ...
 
-    def inherit(self, old: Any, numbers: Pairs, runs: Pairs) -> bool:
-        alike = [(model._settings.solver, model._settings.bins, model._shape.first_own) for model in (self, old)]
-        if alike[0] != alike[1]:
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        if overlap.added_classes and not self._shape.intercept:
             return False
-        self._table.copy_rows(self._shape.rows_of(numbers[0]), old._table, old._shape.rows_of(numbers[1]))
-        done = self._inherit_numbers(old, numbers)
-        for name, array in self.state.items():
-            if not isinstance(array, Table) and name not in done:
-                array[...] = old.state[name]
+        if not inherit_rows(self._table, self._shape, old._table, old._shape, overlap):
+            return False
+        copy_arrays(self.state, old.state, but=self._inherit_numbers(old, overlap.numbers))
+        for added in overlap.added_classes:
+            self._mark_unseen(added)
         return True
+
+    @abstractmethod
+    def _mark_unseen(self, output: int) -> None:
+        """Give a class the intercept of one that has long failed to come."""
 
     def _inherit_numbers(self, old: Any, numbers: Pairs) -> set[str]:
         """Take over the arrays that have an entry for each number field, and return their names."""

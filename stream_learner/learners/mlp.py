@@ -13,14 +13,15 @@ import numpy as np
 from pydantic import Field
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.bins import RowShape, row_buffers, sparse_row
+from stream_learner.features.bins import RowShape, first_tail_row, row_buffers, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.features.scaling import CLIP, REACH
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners.adagrad import add_square, pace
 from stream_learner.learners.aging import Aging
-from stream_learner.learners.base import Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.base import Learner, LearnerSettings, Legend
 from stream_learner.learners.draws import normals
+from stream_learner.learners.inheritance import UNSEEN_MARGIN, Overlap, copy_arrays, inherit_rows
 from stream_learner.learners.lessons import Lesson, Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
 from stream_learner.learners.supervised import Supervised, check_size
@@ -29,9 +30,12 @@ from stream_learner.state import State, Table
 
 _LEAK, _CEILING = np.float32(0.05), np.float32(30)
 _FIRST_RATE, _HIDDEN_RATE, _OUTPUT_RATE = 4.8, 0.2, 0.75
-_KEEP, _DAMPING = 0.9997, 0.01
+_KEEP, _DAMPING, _TAIL_DAMPING = 0.9997, 0.01, 25.0
 _NEGLIGIBLE_ERROR, _LARGEST_ERROR = 1e-5, REACH
 _BIAS = -2
+# For regression, the first layer's steps shrink after this many events, down to this share. At full length they would
+# outgrow the output's weights, until large targets were beyond the units' ceiling.
+_SETTLING_EVENTS, _SETTLED_SHARE = 15_000, 0.25
 
 
 class MlpSettings(LearnerSettings):
@@ -51,6 +55,7 @@ class _Options(NamedTuple):
     shape: RowShape
     starts: Array  # of each layer among all units, the outputs being the last layer; then their end
     rate: float
+    tail_rate: float  # it is never cooled, because the tails' events are few
 
 
 class _Work(NamedTuple):
@@ -114,12 +119,15 @@ def _teach_layers(units: Table, options: _Options, work: _Work, outputs: int) ->
 def _teach_features(table: Table, options: _Options, work: _Work, size: int) -> None:
     table.clock[0] += 1
     errors = work.errors[: options.starts[1]]
-    square, rate = dot(errors, errors), options.rate * _FIRST_RATE / math.sqrt(dot(work.values[:size], work.values))
+    square, scale = dot(errors, errors), _FIRST_RATE / math.sqrt(dot(work.values[:size], work.values))
+    if options.link == REGRESSION:
+        scale *= min(max(_SETTLING_EVENTS / max(table.clock[0], 1), _SETTLED_SHARE), 1.0)
     for index in range(size if square > 0 else 0):
         value, row = np.float64(work.values[index]), table.rows[work.slots[index]]
-        add_scaled(
-            row, -rate * value * pace(add_square(row, value * value * square, _KEEP), _DAMPING), errors, len(errors)
-        )
+        is_tail = work.slots[index] >= first_tail_row(options.shape)
+        rate, damping = (options.tail_rate, _TAIL_DAMPING) if is_tail else (options.rate, _DAMPING)
+        step = -rate * scale * value * pace(add_square(row, value * value * square, _KEEP), damping)
+        add_scaled(row, step, errors, len(errors))
         table.stamps[work.slots[index]] = table.clock[0]
 
 
@@ -150,13 +158,19 @@ def _run(state: _State, options: _Options, events: Encoded, lesson: Lesson, work
 def _first_state(widths: list[int], shape: RowShape, numbers: int, seed: int) -> _State:
     """He's (2015) random weights. They follow from the seed, so a row needs no saving until it changes."""
     table = Table.zeros(shape.table_size, widths[0] + 1, np.float32)
-    table.rows[shape.first_own :, :-1] = normals(seed, shape.own_rows, widths[0]) * math.sqrt(2 / (numbers + 1))
+    first_bank = table.rows[shape.first_own :][: shape.own_rows]  # the tails' rows start at zero, as hashed ones do
+    first_bank[:, :-1] = normals(seed, shape.own_rows, widths[0]) * math.sqrt(2 / (numbers + 1))
     units, first = Table.zeros(sum(widths[1:]), max(widths[:-1]) + 2, np.float32), 0
     for layer in range(1, len(widths)):
         below, width, gain = widths[layer - 1], widths[layer], 1 if layer == len(widths) - 1 else 2
         weights = normals(seed + (layer << 32), width, below) * math.sqrt(gain / below)
         units.rows[first : first + width, :below], first = weights, first + width
     return _State(table, units)
+
+
+def _stamp_weights(table: Table) -> Table:
+    """A view in which the first weights count as written, since they will no longer follow from the seed."""
+    return table._replace(stamps=np.maximum(table.stamps, table.rows.any(axis=1)))
 
 
 class Mlp(Supervised):
@@ -168,7 +182,7 @@ class Mlp(Supervised):
         shape = RowShape.of(replace(layout, task="binary"), settings.bins, intercept=True)  # classes share the rows
         widths = [*settings.hidden, layout.classes if layout.task == "multiclass" else 1]
         check_size(4 * shape.table_size * widths[0], "mlp", "features.bits or the first of hidden")
-        self._options = _Options(LINKS[layout.task], shape, np.cumsum([0, *widths]), settings.rate)
+        self._options = _Options(LINKS[layout.task], shape, np.cumsum([0, *widths]), settings.rate, settings.rate)
         self._state = _first_state(widths, shape, len(layout.numbers), settings.seed)
 
     @classmethod
@@ -195,17 +209,19 @@ class Mlp(Supervised):
         used = int(np.count_nonzero(table.stamps))
         return {"events_learned": int(table.clock[0]), "hidden": list(self._settings.hidden), "inputs_in_use": used}
 
-    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
-        shape, old_shape, (table, units) = self._options.shape, old._options.shape, self._state
-        same_layers = np.array_equal(self._options.starts[:-1], old._options.starts[:-1])
-        if not same_layers or (shape.first_own, shape.bins) != (old_shape.first_own, old_shape.bins):
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        shape, (table, units), (old_table, old_units) = self._options.shape, self._state, old._state
+        if self._settings.hidden != old._settings.hidden:
             return False
-        rows, kept = shape.rows_of(numbers[0]), np.arange(min(len(units.rows), len(old._state.units.rows)))
-        table.copy_rows(rows, old._state.table, old_shape.rows_of(numbers[1]))
-        units.copy_rows(kept, old._state.units, kept)
-        # A new number joins as an unseen category does. Its rows are stamped, as they no longer follow from the seed.
-        new = np.setdiff1d(np.arange(shape.first_own, shape.table_size), rows)
-        table.rows[new], table.stamps[new] = 0, table.clock[0]
-        for name, array in self._teacher.state.items():
-            array[...] = old._teacher.state[name]
+        # A new number joins as an unseen category does.
+        table.set_cells(shape.first_own + np.arange(shape.own_rows), slice(None), 0.0)
+        if not inherit_rows(table, shape, _stamp_weights(old_table), old._options.shape, overlap):
+            return False
+        kept = np.arange(min(len(units.rows), len(old_units.rows)))
+        units.copy_rows(kept, _stamp_weights(old_units), kept)
+        for added in overlap.added_classes:
+            row = sum(self._settings.hidden[1:]) + added
+            units.set_cells(row, slice(None), 0.0)
+            units.set_cells(row, _BIAS, UNSEEN_MARGIN)
+        copy_arrays(self.state, old.state)
         return True

@@ -4,7 +4,8 @@
 
 These are scikit-learn's CategoricalNB, MultinomialNB and GaussianNB. A missing value, or a token
 that was never seen, is no evidence. Two rules keep one event from swamping the counts:
-a far-out number waits until the field's scale vouches for it, and an overlong or repetitive text weighs less.
+a far-out number waits until the field's scale or many others like it vouch for it, and an overlong or repetitive
+text weighs less.
 """
 
 import math
@@ -15,14 +16,16 @@ from pydantic import Field
 
 from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import PRODUCT, Encoded, Layout, Slots
-from stream_learner.features.scaling import REACH, Scaled, clamp
+from stream_learner.features.scaling import REACH, Scaled, clamp, compress
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.base import Horizon, Learner, LearnerSettings, Legend
+from stream_learner.learners.inheritance import Overlap, Pairs
 from stream_learner.merge import Merge
-from stream_learner.state import State, Table
+from stream_learner.state import FORMER_SLOTS, GROWN_AT, State, Table
 
 _VARIANCE_FLOOR = 1e-3  # of the field's variance, for a class in which it is constant
 _WAITING = 16  # numbers for each field
+_LONGEST_PULL = 5 * REACH  # deviations; of a far-out number that is counted
 _MOST_REPEATS = 20.0  # of one word in one text, unless texts are usually longer than that
 _FULL_WEIGHT_TOKENS, _FULL_WEIGHT_TIMES_USUAL = 256, 10
 
@@ -90,7 +93,7 @@ def _weigh_number(state: _State, numbers: Scaled, event: int, field: int, classe
     mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
     if np.isnan(numbers.raw[event, field]) or not deviation > 0:
         return
-    value, moments = clamp(numbers.raw[event, field], mean, deviation, REACH), state.moments[field]
+    value, moments = compress(numbers.raw[event, field], mean, deviation, REACH), state.moments[field]
     for index in range(classes):
         weight = moments[_WEIGHT, index]
         centre = moments[_MEAN, index] if weight > 0 else mean
@@ -126,6 +129,17 @@ def _forget(state: _State, classes: int, keep: float) -> None:
 
 
 @inline
+def _is_new_token(table: Table, slot: int) -> bool:
+    """In a table that has grown, the second copy of a row to be used shows that two tokens had shared that row."""
+    former, grown_at = table.clock[FORMER_SLOTS], table.clock[GROWN_AT]
+    if former > 0 and 0 < table.stamps[slot] <= grown_at:
+        for copy in range(slot % former, len(table.stamps), former):
+            if table.stamps[copy] > grown_at:
+                return True
+    return bool(table.stamps[slot] == 0)
+
+
+@inline
 def _count_tokens(
     state: _State, hashed: Slots, event: int, label: int, event_weight: float, classes: int, keep: float, firsts: Array
 ) -> None:
@@ -145,10 +159,10 @@ def _count_tokens(
         state.totals[run, label] += event_weight * weight * length
         for token in tokens:
             slot = hashed.slots[token]
-            if table.stamps[slot] == 0:
+            if _is_new_token(table, slot):
                 stats[_DISTINCT] += weight
                 firsts[slot, 0], firsts[slot, 1] = run, weight
-            elif keep != 1:
+            if keep != 1 and table.stamps[slot]:
                 fading = _fading(table, slot, keep)
                 for index in range(classes):
                     table.rows[slot, index] *= fading
@@ -176,17 +190,21 @@ def _count_numbers(state: _State, numbers: Scaled, event: int, label: int, weigh
         value, moments, waiting = numbers.raw[event, field], state.moments[field], state.waiting[field]
         if np.isnan(value):
             continue
-        mean, reach = numbers.means[event, field], REACH * numbers.deviations[event, field]
+        mean, deviation = numbers.means[event, field], numbers.deviations[event, field]
+        reach = REACH * deviation
         if state.had_scale[field] and reach == 0:  # the field's scale changed for good, and its scaling started over
             _start_over(moments)
             state.restarts[field] += 1
         state.had_scale[field] = reach > 0
         plausible, kept = abs(value - mean) <= reach, 0
         count = min(state.waiting_count[field], _WAITING)
-        for index in range(1 if count == _WAITING and not plausible else 0, count):  # the oldest makes room
+        for index in range(count):
             held, held_label, held_weight = waiting[index, _VALUE], waiting[index, _CLASS], waiting[index, _HELD_WEIGHT]
-            if abs(held - mean) <= reach and 0 <= held_label < moments.shape[1]:
-                _add_number(moments, int(held_label), held, held_weight)
+            makes_room = index == 0 and count == _WAITING and not plausible
+            if makes_room or abs(held - mean) <= reach:
+                if 0 <= held_label < moments.shape[1] and (reach > 0 or not makes_room):
+                    counted = clamp(compress(held, mean, deviation, REACH), mean, deviation, _LONGEST_PULL)
+                    _add_number(moments, int(held_label), counted, held_weight)
             else:
                 waiting[kept, _VALUE], waiting[kept, _CLASS], waiting[kept, _HELD_WEIGHT] = (
                     held,
@@ -315,16 +333,23 @@ class NaiveBayes(Learner):
             numbers, runs = np.arange(len(old.moments)), np.arange(len(old.runs))
             self._copy(old, (numbers, numbers), (runs, runs))
 
-    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
-        if old._layout.slots != self._layout.slots:
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        if not overlap.keeps_slots:
             return False
-        self._copy(old._state, numbers, runs)
+        state = old._state
+        if self._keep != old._keep:  # rows fade when they are next used, so the old half-life is applied now
+            rows, stamps, clock = state.table
+            faded = rows * old._keep ** (clock[0] - stamps[:, None])
+            state = state._replace(table=Table(faded, np.where(stamps > 0, clock[0], 0), clock))
+        self._copy(state, overlap.numbers, overlap.runs)
         return True
 
     def _copy(self, old: _State, numbers: Pairs, runs: Pairs) -> None:
         new, width = self._state, len(old.class_counts)
-        slots = np.arange(min(len(new.table.rows), len(old.table.rows)))
-        new.table._replace(rows=new.table.rows[:, :width]).copy_rows(slots, old.table, slots)
+        new.table.clock[:] = old.table.clock
+        if len(runs[0]):
+            table = new.table._replace(rows=new.table.rows[:, :width])
+            table.repeat_slots(len(table.rows), old.table, len(old.table.rows))
         new.class_counts[:width], new.class_weights[:width] = old.class_counts, old.class_weights
         new.totals[runs[0], :width], new.runs[runs[0]] = old.totals[runs[1]], old.runs[runs[1]]
         new.moments[numbers[0], :, :width] = old.moments[numbers[1]]

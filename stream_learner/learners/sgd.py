@@ -15,6 +15,7 @@ from stream_learner.features.bins import RowShape, place, row_buffers, sparse_ro
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, Call, inline, kernel
 from stream_learner.learners.base import Horizon
+from stream_learner.learners.inheritance import UNSEEN_MARGIN
 from stream_learner.learners.lessons import Lesson
 from stream_learner.learners.linear_model import LinearModel, LinearSettings
 from stream_learner.learners.links import MULTICLASS, REGRESSION, aim, respond, standardised, write_answer
@@ -139,6 +140,9 @@ class Sgd(LinearModel):
         """Steps are averaged, so the penalties that go with them are one trainer's: that of the furthest."""
         stored, own, _ = merge.arrays("penalties")
         stored[_L1_DUE], stored[_L2_NOW] = max(stored[_L1_DUE], own[_L1_DUE]), min(stored[_L2_NOW], own[_L2_NOW])
+
+    def _mark_unseen(self, output: int) -> None:
+        self._table.set_cells(self._shape.intercept_row(output), _WEIGHT, UNSEEN_MARGIN)
 
     def cool(self, share: float) -> None:
         self._options = self._options._replace(rate=share * self._settings.rate)

@@ -14,21 +14,23 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stream_learner.events.labels import Targets
-from stream_learner.features.bins import RowShape, place, row_buffers, sparse_row
+from stream_learner.features.bins import RowShape, first_tail_row, place, row_buffers, sparse_row
 from stream_learner.features.encoder import Encoded, Layout
+from stream_learner.features.scaling import CLIP
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.learners import fourier
 from stream_learner.learners.adagrad import add_square, pace
 from stream_learner.learners.aging import Aging
-from stream_learner.learners.base import Learner, LearnerSettings, Legend, Pairs
+from stream_learner.learners.base import Learner, LearnerSettings, Legend
 from stream_learner.learners.calibration import Calibration
 from stream_learner.learners.folding import Folded, fold, unfold
+from stream_learner.learners.inheritance import Overlap, copy_arrays, inherit_rows
 from stream_learner.learners.supervised import Supervised
 from stream_learner.learners.vectors import add_scaled, dot
 from stream_learner.state import State, Table
 
 _WAVE_RATE = 3.0  # against 1 for the linear features
-_KEEP, _DAMPING = 0.999, 0.1
+_KEEP, _DAMPING, _TAIL_DAMPING = 0.999, 0.1, 400.0
 _BALANCE, _KEEP_SHARES = 0.75, 0.9997  # at a balance of 1, each side of a machine would cost the same in all
 _RECENT, _USUAL = range(2)
 _LOSS_MEMORIES = 200, 7000  # in events
@@ -63,6 +65,7 @@ class _Options(NamedTuple):
     shape: RowShape
     frequencies: Array
     c: float
+    tail_rate: float  # it undoes any cooling, because the tails' events are few
 
 
 class _Work(NamedTuple):
@@ -102,7 +105,9 @@ def _push(state: _State, options: _Options, work: _Work, size: int, machine: int
     reach, rate = wave_step * dot(work.waves, work.waves), 1 / math.sqrt(dot(work.values[:size], work.values))
     for index in range(size):
         value, stored = np.float64(work.values[index]), table.rows[place(options.shape, work.slots[index], machine)]
-        work.steps[index] = rate * value * pace(add_square(stored, (cost * value) ** 2, _KEEP), _DAMPING)
+        is_tail = work.slots[index] >= first_tail_row(options.shape)
+        factor, damping = (options.tail_rate, _TAIL_DAMPING) if is_tail else (1.0, _DAMPING)
+        work.steps[index] = factor * rate * value * pace(add_square(stored, (cost * value) ** 2, _KEEP), damping)
         reach += work.steps[index] * value
     length = math.copysign(min(options.c * cost * _haste(state.losses), abs(gap) / reach), gap)
     add_scaled(row, length * wave_step, work.waves, len(work.waves))
@@ -134,7 +139,9 @@ def _run(state: _State, options: _Options, events: Encoded, targets: Targets, wo
         size = sparse_row(options.shape, events.hashed, event, z, work.slots, work.values)
         if len(work.waves):
             filled = fold(events.hashed, event, work.folded)
-            fourier.transform(options.frequencies, z, work.folded, filled, work.waves)
+            fourier.transform(
+                options.frequencies, z, CLIP if options.shape.tails else np.inf, work.folded, filled, work.waves
+            )
             unfold(work.folded, filled)
         is_learned, loss, total = np.isfinite(target), 0.0, 0.0
         if is_learned:
@@ -166,7 +173,7 @@ class Svm(Supervised):
         shape, components = RowShape.of(layout, settings.bins, True), settings.components * (settings.kernel == "rbf")
         columns = len(layout.numbers) + self._token_columns
         self._options = _Options(
-            shape, fourier.frequencies(columns, components, self._gamma, settings.seed), settings.c
+            shape, fourier.frequencies(columns, components, self._gamma, settings.seed), settings.c, 1.0
         )
         self._state = _State(
             Table.zeros(shape.table_size, 2, np.float32),
@@ -192,7 +199,7 @@ class Svm(Supervised):
         return self._calibration.probabilities(margins, targets)
 
     def cool(self, share: float) -> None:
-        self._options = self._options._replace(c=share * self._settings.c)
+        self._options = self._options._replace(c=share * self._settings.c, tail_rate=1 / max(share, 1e-3))
 
     def describe(self, legend: Legend) -> dict[str, Any]:
         return {
@@ -203,14 +210,16 @@ class Svm(Supervised):
             "calibration": self._calibration.describe(legend.classes),
         }
 
-    def inherit(self, old: Self, numbers: Pairs, runs: Pairs) -> bool:
-        """Only a linear machine can, because every Fourier feature depends on every field."""
-        shape, old_shape = self._options.shape, old._options.shape
-        alike = [(model._settings.kernel, model._options.shape._replace(own_rows=0)) for model in (self, old)]
-        if self._settings.kernel == "rbf" or alike[0] != alike[1]:
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        """Every Fourier feature depends on every field, so only a linear machine can change its fields."""
+        if not np.array_equal(self._options.frequencies.ravel(), old._options.frequencies.ravel()):
             return False
-        self._state.table.copy_rows(shape.rows_of(numbers[0]), old._state.table, old_shape.rows_of(numbers[1]))
-        self._state.class_weights[:], self._state.inside_margin[:] = old._state.class_weights, old._state.inside_margin
-        self._state.losses[:] = old._state.losses
-        self._calibration.inherit(old._calibration)
+        if self._settings.kernel == "rbf" and not overlap.keeps_points(self._settings.token_columns):
+            return False
+        if not inherit_rows(self._state.table, self._options.shape, old._state.table, old._options.shape, overlap):
+            return False
+        machines = np.arange(min(self._options.shape.outputs, old._options.shape.outputs))
+        self._state.wave_weights.copy_rows(machines, old._state.wave_weights, machines)
+        copy_arrays(self.state, old.state)
+        self._calibration.inherit(old._calibration, overlap)
         return True

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.scaling import REACH, Scaled, clamp
+from stream_learner.features.scaling import FARTHEST, Scaled, clamp
 from stream_learner.jit import Array, inline
 from stream_learner.learners.distances import COSINE, TANIMOTO, cost, norm_term, shared_term
 from stream_learner.learners.folding import Folded
@@ -88,7 +88,7 @@ def _aim(search: Search, numbers: Scaled, event: int, metric: int) -> float:
         )
         search.inverse_units[field] = 0.0
         if deviation > 0 and unit > 0 and not np.isnan(value):
-            search.point[field] = clamp(value, numbers.means[event, field], deviation, REACH)
+            search.point[field] = clamp(value, numbers.means[event, field], deviation, FARTHEST)
             search.inverse_units[field] = 1 / unit
             norm += norm_term(metric, (search.point[field] - numbers.origins[event, field]) / unit)
     return norm

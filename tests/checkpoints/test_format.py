@@ -39,7 +39,7 @@ def test_large_arrays_go_in_parts(trained, monkeypatch):
 def test_addresses_and_secrets_are_not_stored(trained):
     header = json.loads(unpacked(format.encode(trained))["header"].tobytes())
     assert set(header["config"]) == {"name", "id", "features", "label", "models"}
-    assert header["format_version"] == 1
+    assert header["format_version"] == 2
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 7), st.booleans())
@@ -65,7 +65,7 @@ def with_header(arrays, **changes):
         (lambda a: {"models/main/blends": a["models/main/blends"] * np.nan}, "not finite"),
         (lambda a: {"stranger": np.zeros(1)}, "not those of its configuration"),
         (lambda a: with_header(a, classes=["no", "yes", "third"]), "more classes"),
-        (lambda a: with_header(a, format_version=2, position=None), "upgrade stream-learner"),
+        (lambda a: with_header(a, format_version=3, position=None), "upgrade stream-learner"),
         (lambda a: with_header(a, hash_seed=1), "unknown hash"),
         (lambda a: with_header(a, is_delta=True), "not a whole model"),
         (lambda a: with_header(a, config=streams.config(features={"text": ["t"], "bits": 50})), "bits"),

@@ -16,7 +16,7 @@ from tests.support import streams
 @kernel
 def transform_all(frequencies, points, folded, out):
     for index in range(len(points)):
-        fourier.transform(frequencies, points[index], folded, 0, out[index])
+        fourier.transform(frequencies, points[index], np.inf, folded, 0, out[index])
 
 
 def test_fourier_features_multiply_to_the_rbf_kernel():

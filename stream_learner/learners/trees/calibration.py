@@ -6,8 +6,8 @@ import numpy as np
 
 from stream_learner.features.hashing import uniform
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners import blend
-from stream_learner.learners.links import BINARY, REGRESSION, aim, respond
+from stream_learner.learners import blend, changes
+from stream_learner.learners.links import BINARY, REGRESSION, aim
 from stream_learner.learners.trees.inputs import Aims
 from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED
 from stream_learner.learners.trees.storage import FAR, NEAR, NOW, VERSIONS, Pass, Plan
@@ -18,12 +18,10 @@ _LEAST_WEIGHT = 0.005
 _SMOOTHING = 0.005  # of the leaves' class shares
 _LARGEST_TERM = 50.0
 _FADING = 0.75  # of the latest errors
-_KEEP = (1 - 8e-4, 1 - 7e-4, 1 - 1e-4)  # by horizon: of the fit's memory, at each event that it is fitted on
+_KEEP = (1 - 8e-4, 1 - 7e-4, 1.0)  # by horizon: of the fit's memory, at each event; `far` forgets at its reviews
 _FIT_ALL_UNTIL, _FITTED_SHARE = 1000, 1 / 4  # for `next`
 _RARE = 0.25  # a class with a lower share is boosted up to it
 _JOLTING, _SETTLING = 4.0, 4000  # a boost, and events
-_LEAD, _SPREAD = range(2)
-_SKILL_KEEP, _CLEAR_LEAD = 0.99, 6.0  # at each audited event; standard errors
 
 
 class Calibration(NamedTuple):
@@ -33,14 +31,14 @@ class Calibration(NamedTuple):
     recent: Array  # each output's fading error
     boosts: Array  # of a binary task: how much more often each class is sampled
     pace: Array  # one number: the share of their usual steps that the linear models take
-    skills: Array  # for each snapshot: its fading lead over the base rate, and the sum of that lead's squares
+    changes: Array  # the detector of changes of concept
 
     @classmethod
     def of(cls, plan: Plan, classes: int) -> Self:
         trust = 1.0 if plan.is_boosted else 0.7 * plan.is_linear
         fits = np.array([blend.new_blend([trust, trust, 1 - trust, 0.0, 0.0])] * VERSIONS)
         masses, base_rates = np.zeros((2, VERSIONS, max(classes, 1)))
-        return cls(fits, masses, base_rates, np.zeros(max(classes, 1)), np.ones(2), np.ones(1), np.zeros((VERSIONS, 2)))
+        return cls(fits, masses, base_rates, np.zeros(max(classes, 1)), np.ones(2), np.ones(1), changes.new_detector())
 
 
 @inline
@@ -67,48 +65,13 @@ def unblended(plan: Plan, opinions: Array, event: int, output: int) -> float:
 
 
 @inline
-def _squared_error(link: int, responses: Array, outputs: int, target: float) -> float:
-    loss = 0.0
-    for output in range(outputs):
-        loss += (responses[output] - aim(link, target, output)) ** 2
-    return loss
-
-
-@inline
-def _note_skill(
-    state: Calibration, plan: Plan, version: int, opinions: Array, aims: Aims, event: int, room: Array
-) -> None:
-    """Compare a snapshot's own answer with the base rate."""
-    skill, outputs, target = state.skills[version], aims.known[event], aims.targets[event]
-    for output in range(outputs):
-        room[output] = state.base_rates[version, output]
-    respond(plan.link, room, outputs)
-    lead = _squared_error(plan.link, room, outputs, target)
-    for output in range(outputs):
-        room[output] = unblended(plan, opinions, event, output)
-    if plan.is_linear or plan.is_boosted:
-        respond(plan.link, room, outputs)
-    lead -= _squared_error(plan.link, room, outputs, target)
-    skill[_LEAD] = _SKILL_KEEP * skill[_LEAD] + lead
-    skill[_SPREAD] = _SKILL_KEEP**2 * skill[_SPREAD] + lead * lead
-
-
-@inline
-def far_is_outdated(state: Calibration) -> bool:
-    """Whether the far snapshot is clearly worse than the base rate, while the near one is clearly better."""
-    near, far = state.skills[NEAR], state.skills[FAR]
-    return bool(
-        near[_LEAD] > _CLEAR_LEAD * np.sqrt(near[_SPREAD]) and -far[_LEAD] > _CLEAR_LEAD * np.sqrt(far[_SPREAD])
-    )
-
-
-@inline
-def restart_far(state: Calibration) -> None:
-    """Its blend has learned to ignore the trees, so it starts again from that of `near`."""
-    for row in range(state.fits.shape[1]):
-        for column in range(blend.WIDTH):
-            state.fits[FAR, row, column] = state.fits[NEAR, row, column]
-    state.skills[FAR, _LEAD] = state.skills[FAR, _SPREAD] = 0.0
+def review_far(state: Calibration, clock: int) -> bool:
+    """Returns whether the concept has changed. The far blend then starts again from the near one."""
+    has_changed = changes.review(state.changes, clock)
+    if has_changed:
+        blend.copy(state.fits[NEAR], state.fits[FAR])
+    blend.fade(state.fits[FAR], changes.kept_share(state.changes, clock))
+    return has_changed
 
 
 @inline
@@ -159,7 +122,9 @@ def run(
     state: Calibration, plan: Plan, horizon: int, opinions: Array, aims: Aims, over: Pass, terms: Array, out: Array
 ) -> None:
     """Write each event's responses to `out`, and learn its target if it has one."""
-    link, fit = plan.link, state.fits[horizon]
+    link, fit, keep = plan.link, state.fits[horizon], _KEEP[horizon]
+    if horizon == NEAR:  # its memory must hold enough of a rare class, or each version would serve another mean
+        keep = 1 - (1 - keep) * state.pace[0]
     for event in range(over.first, over.end):
         outputs, target, weight, responses = aims.known[event], aims.targets[event], aims.weights[event], out[event]
         _gather(state, plan, horizon, opinions, event, outputs, terms)
@@ -174,9 +139,7 @@ def run(
         if weight > 0 and link != REGRESSION:
             _count(state, link, horizon, int(target), weight)
         if weight > 0 and aims.outputs[event] == outputs:
-            blend.add(fit, link, terms, outputs, responses, target, weight, _KEEP[horizon])
+            blend.add(fit, link, terms, outputs, responses, target, weight, keep)
             blend.sweep(fit, _LEAST_WEIGHT)
             if link == REGRESSION and horizon != NOW:
                 _limit_gain(fit[blend.WEIGHTS], plan)
-        if horizon != NOW:  # an audit, whose responses nobody reads
-            _note_skill(state, plan, horizon, opinions, aims, event, responses)

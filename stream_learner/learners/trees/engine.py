@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_learner.features.encoder import Encoded
 from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners import blend
+from stream_learner.learners import blend, changes
 from stream_learner.learners.base import NEAR_EVENTS
 from stream_learner.learners.links import REGRESSION, write_answer
 from stream_learner.learners.trees import calibration, importance, members, shared, snapshots, units
@@ -23,6 +23,7 @@ from stream_learner.state import Table
 
 _NOW = cast(int, np.int64(NOW))  # a plain one would get its own compiled copy of each helper
 _AUDIT_ALL_UNTIL, _AUDITED_SHARE = 300, 1 / 10
+_ERROR_VARIANCE = 0.1  # of a standardised target; the detector of changes measures errors against this
 
 
 class Model(NamedTuple):
@@ -64,6 +65,11 @@ def _opine(model: Model, plan: Plan, work: Work, over: Pass) -> None:
 
 
 @inline
+def _far_is_due(model: Model, clock: int) -> bool:
+    return snapshots.far_is_due(model.calibration.changes, clock, model.taken_at[FAR])
+
+
+@inline
 def _read_part(model: Model, plan: Plan, source: Source, work: Work, first: int) -> int:
     """Copy events up to the next at which a snapshot or new units may be due, and return the end."""
     lesson, clock, held = source.lesson, model.importance.clock[0], model.scales[NOW, :, -1]
@@ -72,7 +78,7 @@ def _read_part(model: Model, plan: Plan, source: Source, work: Work, first: int)
         mean, deviation = units.of_event(held, lesson, event) if plan.link == REGRESSION else (0.0, 1.0)
         is_learned = copy_target(lesson, plan.link, event, mean, deviation, work.aims, event)
         work.aims.ticks[event] = clock = clock + is_learned
-        if is_learned and (clock % NEAR_EVENTS == 0 or snapshots.far_is_due(clock, model.taken_at[FAR])):
+        if is_learned and (clock % NEAR_EVENTS == 0 or _far_is_due(model, clock)):
             return event + 1
         if is_learned and plan.link == REGRESSION and units.have_moved(held, lesson, event):
             return event + 1
@@ -89,19 +95,47 @@ def _write_answers(model: Model, link: int, source: Source, work: Work, part: Pa
 
 
 @inline
+def _audit_weight(model: Model, link: int, aims: Aims, event: int) -> float:
+    """A learned event's weight in the audits, which is 0 for most."""
+    tick = aims.ticks[event]
+    share = max(_AUDIT_ALL_UNTIL / tick, _AUDITED_SHARE)
+    return float(aims.weights[event] * calibration.sampled(model.calibration, link, aims.targets[event], share, tick))
+
+
+@inline
 def _read_sample(model: Model, plan: Plan, source: Source, work: Work, part: Pass, clock: int) -> int:
     """Copy the audited events of a part to its start, in the scale of `part.version`, and return their end."""
     lesson, aims, scale, row = source.lesson, work.aims, model.scales[part.version], part.first
     for event in range(part.first, part.end):
         if copy_target(lesson, plan.link, event, scale[0, -1], scale[1, -1], aims, row):
             aims.ticks[row] = clock = clock + 1
-            share = max(_AUDIT_ALL_UNTIL / clock, _AUDITED_SHARE)
-            aims.weights[row] *= calibration.sampled(model.calibration, plan.link, aims.targets[row], share, clock)
+            aims.weights[row] = _audit_weight(model, plan.link, aims, row)
             is_too_large = plan.link == REGRESSION and units.are_outgrown(scale[:, -1], lesson, event)
             if aims.weights[row] > 0 and not is_too_large:
                 copy_fields(source, event, scale[0], scale[1], work.inputs, row)
                 row += 1
     return row
+
+
+@inline
+def _note_current_losses(model: Model, link: int, work: Work, part: Pass) -> None:
+    aims = work.aims
+    for event in range(part.first, part.end):
+        if not np.isnan(aims.targets[event]) and aims.outputs[event] == aims.known[event]:
+            weight = _audit_weight(model, link, aims, event)
+            if weight > 0:
+                loss = changes.loss(link, work.responses[event], aims.targets[event], _ERROR_VARIANCE)
+                changes.note_fresh(model.calibration.changes, loss, weight)
+
+
+@inline
+def _note_far_losses(model: Model, link: int, work: Work, sample: Pass) -> None:
+    aims, deviations = work.aims, model.scales[:, 1, -1]
+    variance = changes.in_far_units(_ERROR_VARIANCE, deviations[NOW], deviations[FAR])
+    for event in range(sample.first, sample.end):
+        if aims.outputs[event] == aims.known[event]:
+            loss = changes.loss(link, work.responses[event], aims.targets[event], variance)
+            changes.note_far(model.calibration.changes, loss, aims.weights[event])
 
 
 @inline
@@ -144,10 +178,9 @@ def _renew_units(model: Model, plan: Plan, source: Source, event: int) -> None:
 @inline
 def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> None:
     clock = model.importance.clock[0]
-    is_far_due = snapshots.far_is_due(clock, model.taken_at[FAR])
-    if clock % NEAR_EVENTS == 0 and calibration.far_is_outdated(model.calibration):
-        calibration.restart_far(model.calibration)
-        is_far_due = True
+    is_far_due = _far_is_due(model, clock)
+    if clock % NEAR_EVENTS == 0:
+        is_far_due |= calibration.review_far(model.calibration, clock)
     is_near_due = snapshots.is_audited(clock, model.calibration.pace[0] < 1) and (
         clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS)
     )
@@ -172,12 +205,17 @@ def run(model: Model, plan: Plan, source: Source, horizon: int, work: Work, out:
         _write_answers(model, plan.link, source, work, part, out)
         if clock_after != clock:
             has_learned_last = not np.isnan(work.aims.targets[end - 1])  # audits overwrite it
-            for version in range(FAR if snapshots.is_audited(clock, model.calibration.pace[0] < 1) else NOW, NOW, -1):
+            is_audited = snapshots.is_audited(clock, model.calibration.pace[0] < 1)
+            if is_audited:
+                _note_current_losses(model, plan.link, work, part)
+            for version in range(FAR if is_audited else NOW, NOW, -1):
                 sample = Pass(version, first, _read_sample(model, plan, source, work, Pass(version, first, end), clock))
                 _opine(model, plan, work, sample)
                 calibration.run(
                     model.calibration, plan, version, work.opinions, work.aims, sample, work.terms, work.responses
                 )
+                if version == FAR:
+                    _note_far_losses(model, plan.link, work, sample)
                 if version == NEAR and clock // NEAR_EVENTS % 8 == 0:  # importance needs fewer events
                     _hide_fields(model, plan, work, sample)
                     _opine(model, plan, work, sample)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.features.encoder import Encoded
-from stream_learner.features.scaling import z_score
+from stream_learner.features.scaling import clipped, z_score
 from stream_learner.jit import Array, inline
 from stream_learner.learners.lessons import Lesson
 from stream_learner.learners.links import MULTICLASS, REGRESSION, standardised
@@ -64,7 +64,7 @@ class Source(NamedTuple):
 def copy_fields(source: Source, event: int, means: Array, deviations: Array, inputs: Inputs, row: int) -> None:
     for field in range(np.uint64(source.raw.shape[1])):
         value = inputs.raw[row, field] = source.raw[event, field]
-        z = z_score(value, means[field], deviations[field])
+        z = clipped(z_score(value, means[field], deviations[field]))
         inputs.z[row, field] = 0.0 if np.isnan(value) else z
     runs = inputs.spans.shape[1]
     for run in range(runs):

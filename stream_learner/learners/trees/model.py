@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from stream_learner.events.labels import Targets
 from stream_learner.features.encoder import Encoded, Layout
 from stream_learner.jit import Array, Call, Script
 from stream_learner.learners.base import Horizon, Learner, Legend
+from stream_learner.learners.inheritance import Overlap, copy_arrays
 from stream_learner.learners.lessons import Teacher
 from stream_learner.learners.links import LINKS, MULTICLASS
-from stream_learner.learners.trees import engine, importance, members, regrowth, shared
+from stream_learner.learners.trees import engine, importance, inheritance, members, regrowth, shared
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.calibration import Calibration
 from stream_learner.learners.trees.inputs import Source
@@ -27,7 +28,7 @@ _HORIZONS = get_args(Horizon)  # in the order of the versions that they are fitt
 
 def _empty_model(plan: Plan, widths: Widths, layout: Layout) -> engine.Model:
     clock, numbers, outputs = (
-        np.zeros(1, np.int64),
+        Table.zeros(0, 0, np.int64).clock,
         len(layout.numbers),
         layout.classes if plan.link == MULTICLASS else 1,
     )
@@ -99,6 +100,13 @@ class TreeModel(Learner):
         work = engine.Work.of(events, self._outputs, self._draws)
         call(engine.run, self._model, self._plan, source, _HORIZONS.index(horizon), work, out)
         return out
+
+    def inherit(self, old: Self, overlap: Overlap) -> bool:
+        if not inheritance.can_inherit(self._plan, old._model, old._plan, overlap):
+            return False
+        copy_arrays(self.state, old.state, but={"scales"})
+        inheritance.inherit(self._model, self._plan, old._model, old._plan, overlap)
+        return True
 
     @property
     def _outputs(self) -> int:

@@ -56,9 +56,8 @@ _Path: TypeAlias = dict[tuple[int, int], Any]
 class RuleWriter:
     def __init__(self, layout: Layout, legend: Legend) -> None:
         self._fields, self._numbers = field_names(layout), len(layout.numbers)
-        self._deviations, self._names = legend.scale.deviations, defaultdict(list)
-        for name, slot in legend.slots.items():
-            self._names[slot].append(name)
+        self._deviations, self._slots = legend.scale.deviations, legend.slots
+        self._names: dict[int, dict[int, list[str]]] = {}  # by a split's mask, and then by slot
 
     def conditions(self, nodes: Array) -> Iterator[tuple[int, list[str]]]:
         """Each leaf of a tree, with what an event must meet to reach it."""
@@ -88,11 +87,17 @@ class RuleWriter:
         if field < self._numbers:
             return path | {(field, 0): path.get((field, 0), _Range()).cut(node, is_taken)}
         slots, key = [int(slot) for slot in node[at.TOKENS :] if slot >= 0], (field, split * is_taken)
-        names = [name for slot in slots for name in self._token_names(self._fields[field], slot)]
+        names = [
+            name for slot in slots for name in self._token_names(self._fields[field], slot, int(node[at.SLOTS]) - 1)
+        ]
         return path | {key: path.get(key, []) + names}
 
-    def _token_names(self, field: str, slot: int) -> list[str]:
+    def _token_names(self, field: str, slot: int, mask: int) -> list[str]:
         """Tokens of other fields may share the slot. One too rare for its name to be kept goes by its slot."""
+        if mask not in self._names:
+            self._names[mask] = defaultdict(list)
+            for name, own_slot in self._slots.items():
+                self._names[mask][own_slot & mask].append(name)
         first = field.partition(" * ")[0]
-        own = [name for name in self._names[slot] if name.startswith((f"{first}=", f"{first}:", f"{first} "))]
+        own = [name for name in self._names[mask][slot] if name.startswith((f"{first}=", f"{first}:", f"{first} "))]
         return [name for name in own if (" * " in name) >= (" * " in field)] or [f"{field}=#{slot}"]

@@ -1,10 +1,11 @@
 """Older versions of the model, on which the `near` and `far` calibrations are fitted.
 
-`far` is renewed each time the stream grows by half, or the concept changes.
+`far` is renewed when the detector of changes says so.
 `near` is renewed at the start of each stretch that is audited.
 """
 
-from stream_learner.jit import inline
+from stream_learner.jit import Array, inline
+from stream_learner.learners import changes
 from stream_learner.learners.base import NEAR_EVENTS
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.shared import Shared
@@ -21,8 +22,8 @@ def is_audited(clock: int, has_rare_class: bool) -> bool:
 
 
 @inline
-def far_is_due(clock: int, taken_at: int) -> bool:
-    return clock >= max(taken_at + taken_at // 2, _FIRST_SNAPSHOT)
+def far_is_due(detector: Array, clock: int, taken_at: int) -> bool:
+    return clock >= _FIRST_SNAPSHOT and changes.snapshot_is_due(detector, clock, taken_at)
 
 
 @inline

@@ -21,6 +21,7 @@ MOST_TOKENS = 10  # in one split
 
 # A row of `nodes`. FIRST is the leaf's first split, and NEXT the one after this split for the events that it leaves.
 FIRST, NEXT, FIELD, THRESHOLD, TAKES_MISSING, SAW_MISSING, TOKENS = range(7)
+SLOTS = THRESHOLD  # of a split on tokens: how many slots there were when it was made, or 0 for as many as now
 NODE_WIDTH = TOKENS + MOST_TOKENS  # a place without a token holds -1
 # A row of `models`: the mean target, and a linear model of the shared margin and the numbers, with its squared errors.
 MEAN, ERRORS, BIAS, GAIN = range(4)

@@ -31,10 +31,10 @@ def _takes(nodes: Array, row: np.uint64, inputs: Inputs, event: int) -> bool:
     if field < numbers:
         value = inputs.raw[np.uint64(event), np.uint64(field)]
         return bool((value > nodes[row, at.THRESHOLD]) | (np.isnan(value) & (nodes[row, at.TAKES_MISSING] > 0)))
-    found = False
+    found, mask = False, int(nodes[row, at.SLOTS]) - 1
     for token in range(inputs.spans[event, field - numbers, 0], inputs.spans[event, field - numbers, 1]):
         for place in range(MOST_TOKENS):
-            found |= (nodes[row, at.TOKENS + place] == inputs.slots[token]) & (inputs.values[token] > 0)
+            found |= (nodes[row, at.TOKENS + place] == inputs.slots[token] & mask) & (inputs.values[token] > 0)
     return found
 
 

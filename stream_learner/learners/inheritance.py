@@ -1,0 +1,73 @@
+"""What learners share to take over an older learner's state, when the configuration has changed."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from stream_learner.features.bins import RowShape
+from stream_learner.features.encoder import Layout
+from stream_learner.jit import Array
+from stream_learner.state import State, Table
+
+Pairs: TypeAlias = tuple[Array, Array]  # the new and the old positions of the fields that both layouts have
+UNSEEN_MARGIN = -10.0  # of a class that was added, which must take no probability from the others until it has come
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """What the events of the old and the new configuration have in common."""
+
+    old: Layout
+    new: Layout
+    numbers: Pairs
+    runs: Pairs
+    has_same_features: bool  # but perhaps for `bits`
+    added_classes: range
+
+    @property
+    def has_tokens(self) -> bool:
+        return len(self.runs[0]) > 0
+
+    @property
+    def keeps_slots(self) -> bool:
+        """Whether tokens that had different slots still have."""
+        return not self.has_tokens or self.new.slots >= self.old.slots
+
+    def keeps_points(self, token_columns: int) -> bool:
+        """Whether each event is folded into the same point. A word's sign takes one more bit than its column."""
+        is_folded_alike = min(self.old.slots, self.new.slots) % (2 * token_columns) == 0
+        return self.has_same_features and (not self.has_tokens or self.old.slots == self.new.slots or is_folded_alike)
+
+
+def copy_common(array: Array, old: Array) -> None:
+    """Copy what fits of an array whose axes may have another length, such as that of the classes."""
+    corner = tuple(slice(min(sizes)) for sizes in zip(array.shape, old.shape, strict=True))
+    array[corner] = old[corner]
+
+
+def copy_arrays(state: State, old: State, but: Container[str] = ()) -> None:
+    """Copy what fits of each array that is no table."""
+    for name, array in state.items():
+        if name not in but and not isinstance(array, Table) and not isinstance(before := old[name], Table):
+            copy_common(array, before)
+
+
+def copy_state(state: State, old: State) -> None:
+    """Copy what fits of each array and table."""
+    copy_arrays(state, old)
+    for name, table in state.items():
+        if isinstance(table, Table) and isinstance(before := old[name], Table):
+            for array, source in zip(table, before, strict=True):
+                copy_common(array, source)
+
+
+def inherit_rows(table: Table, shape: RowShape, old: Table, old_shape: RowShape, overlap: Overlap) -> bool:
+    """Take over a table that has a row for each feature of a sparse row, and say whether that was possible."""
+    is_alike = (shape.bins, shape.intercept) == (old_shape.bins, old_shape.intercept)
+    if not (is_alike and overlap.keeps_slots and overlap.old.scaling == overlap.new.scaling):
+        return False
+    outputs = min(shape.outputs, old_shape.outputs)
+    table.copy_rows(shape.rows_of(overlap.numbers[0], outputs), old, old_shape.rows_of(overlap.numbers[1], outputs))
+    if overlap.has_tokens:
+        table.repeat_slots(overlap.new.slots, old, overlap.old.slots, outputs - 1)
+    return True

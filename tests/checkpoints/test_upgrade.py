@@ -1,0 +1,56 @@
+"""A chain that began in format 1 opens whole, and goes on in the present format."""
+
+import base64
+import json
+
+import pytest
+
+from stream_learner import CheckpointError
+from stream_learner.checkpoints import format
+from tests.released import write
+from tests.released.test_format1 import ANSWERS, FOLDER, assert_same_answers
+from tests.support.streams import snapshot
+
+
+@pytest.fixture(scope="module")
+def checkpoints():
+    """Those of the Redis dump, by version."""
+    keys = json.loads((FOLDER / "redis.json").read_text())
+    found = [format.decode(base64.b64decode(fields["0"])) for key, fields in keys.items() if ":checkpoint:" in key]
+    assert {(each.header.format_version, each.header.is_delta) for each in found} == {(1, False), (1, True)}
+    return sorted(found, key=lambda each: each.header.version)
+
+
+def replay(checkpoints):
+    pipeline = None
+    for checkpoint in checkpoints:
+        if checkpoint.header.is_delta:
+            checkpoint.apply(pipeline)
+        else:
+            pipeline = checkpoint.restore()
+        yield pipeline
+
+
+@pytest.mark.parametrize("is_encoded_again", [False, True])
+def test_each_version_gives_its_answers(checkpoints, is_encoded_again):
+    chain = [format.decode(each.encode()) for each in checkpoints] if is_encoded_again else checkpoints
+    for checkpoint, pipeline in zip(chain, replay(chain), strict=True):
+        assert_same_answers(pipeline, ANSWERS["versions"][str(checkpoint.header.version)])
+
+
+def test_deltas_of_the_present_format_continue_an_old_chain(checkpoints):
+    (*_, trainer), deltas = replay(checkpoints), []
+    for seed in range(3):
+        clocks = format.clocks(trainer)
+        trainer.learn([*write.events(1500, seed), write.events(1, seed)[0] | {"a": 50}])
+        deltas.append(format.decode(format.encode(trainer, since=clocks)))
+    *_, reader = replay([*checkpoints, *deltas])
+    assert deltas[0].header.format_version == format.FORMAT_VERSION
+    assert snapshot(reader) == snapshot(trainer)
+
+
+@pytest.mark.parametrize("name", ["models/main/table/clock", "models/main/blends"])
+def test_an_old_checkpoint_that_lacks_an_array_is_refused(checkpoints, name):
+    arrays = {key: array for key, array in checkpoints[0].arrays.items() if key != name}
+    with pytest.raises(CheckpointError, match="not those of its configuration"):
+        format.Checkpoint(checkpoints[0].header, arrays).restore()
