@@ -137,22 +137,12 @@ def _lane_errors(task: Task, outputs: int, target: float, weight: float, row: Ro
 
 
 @inline
-def _review_far(state: State, tick: int) -> bool:
-    """Returns whether the concept has changed. The far blend then starts again from the near one."""
-    has_changed = changes.review(state.changes, tick)
-    if has_changed:
-        blend.copy(state.blends[NEAR], state.blends[FAR])
-    blend.fade(state.blends[FAR], changes.kept_share(state.changes, tick))
-    return has_changed
-
-
-@inline
 def _take_snapshots(state: State, events: Encoded, lesson: Lesson, event: int) -> None:
     tick, scaling = state.ticks[NEXT], state.far_scaling
     is_far_due = tick >= _FIRST_SNAPSHOT and changes.snapshot_is_due(state.changes, tick, state.ticks[FAR])
     if tick % NEAR_EVENTS == 0:
         take_snapshot(state, NEAR)
-        is_far_due |= _review_far(state, tick)
+        is_far_due |= changes.review_blend(state.changes, tick, state.blends[FAR], state.blends[NEAR])
     if is_far_due:
         take_snapshot(state, FAR)
         for field in range(len(scaling) - 1):

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from stream_learner.jit import Array, inline
+from stream_learner.learners import blend
 from stream_learner.learners.base import NEAR_EVENTS
 from stream_learner.learners.links import BINARY, REGRESSION
 
@@ -19,7 +20,7 @@ _LONGEST_LIFE, _LONGEST_MEMORY = 50_000, 200_000  # in events: of a snapshot, an
 _LEAST_CHANCE = 1e-4  # so that one event cannot raise an alarm
 _TIMES_USUAL, _SHARE_OF_LOSS = 3.0, 0.005  # the gap that is no sign of a change
 _ALARM_NATS, _ALARM_REVIEWS = 10.0, 4.0  # the excess that is one: so much, plus the usual gap of so many reviews
-_STEADY_EVENTS, _STEADY_REVIEWS, _STEADY_GAP = 15_000, 10, 0.015
+_STEADY_EVENTS, _STEADY_REVIEWS, _STEADY_GAP = 15_000, 10, 0.015  # the gap is in nats an event
 _FIRST_REVIEWS, _USUAL_REVIEWS = 2, 100  # the first only measure the usual gap, which is the mean of the last
 
 # The first four are sums over the events audited since the last review. The next two fade instead: the far loss
@@ -100,7 +101,21 @@ def snapshot_is_due(detector: Array, tick: int, taken_at: int) -> bool:
 
 @inline
 def kept_share(detector: Array, tick: int) -> float:
-    """What a review leaves of the fit's evidence. It is less soon after a change, while the model still adapts."""
+    """What a review leaves of the fit's evidence.
+
+    It is less soon after a change, while the model still adapts, unless the stream drifts anyway and doubt is due.
+    """
     age = tick - detector[_CHANGED_AT] if detector[_CHANGED_AT] else _LONGEST_MEMORY
-    memory = min(max(age, 2 * REVIEW_EVENTS), _LONGEST_MEMORY)
+    drift = max(detector[_USUAL_GAP], 0.0) / _STEADY_GAP
+    memory = min(max(age * (1 + drift), 2 * REVIEW_EVENTS), _LONGEST_MEMORY)
     return float(1 - REVIEW_EVENTS / memory)
+
+
+@inline
+def review_blend(detector: Array, tick: int, far: Array, near: Array) -> bool:
+    """Say whether the concept has changed. If so, the far blend starts again from the near one."""
+    has_changed = review(detector, tick)
+    if has_changed:
+        blend.copy(near, far)
+    blend.fade(far, kept_share(detector, tick))
+    return has_changed

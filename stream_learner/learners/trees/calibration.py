@@ -10,7 +10,7 @@ from stream_learner.learners import blend, changes
 from stream_learner.learners.links import BINARY, REGRESSION, aim
 from stream_learner.learners.trees.inputs import Aims
 from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED
-from stream_learner.learners.trees.storage import FAR, NEAR, NOW, VERSIONS, Pass, Plan
+from stream_learner.learners.trees.storage import NEAR, NOW, VERSIONS, Pass, Plan
 
 _RECENT, _BASE_RATE = range(OPINIONS, blend.INPUTS)
 # After the concept flips, old trees are reliably wrong, and a blend that made use of that would invert the new ones.
@@ -62,16 +62,6 @@ def unblended(plan: Plan, opinions: Array, event: int, output: int) -> float:
     """The trees' own margin or, if they have none, their mean target."""
     margin = opinions[SHARED, event, output] + opinions[CORRECTION, event, output]
     return float(margin if plan.is_linear or plan.is_boosted else opinions[MEANS, event, output])
-
-
-@inline
-def review_far(state: Calibration, clock: int) -> bool:
-    """Returns whether the concept has changed. The far blend then starts again from the near one."""
-    has_changed = changes.review(state.changes, clock)
-    if has_changed:
-        blend.copy(state.fits[NEAR], state.fits[FAR])
-    blend.fade(state.fits[FAR], changes.kept_share(state.changes, clock))
-    return has_changed
 
 
 @inline

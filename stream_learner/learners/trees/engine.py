@@ -180,7 +180,8 @@ def _take_snapshots(model: Model, plan: Plan, source: Source, event: int) -> Non
     clock = model.importance.clock[0]
     is_far_due = _far_is_due(model, clock)
     if clock % NEAR_EVENTS == 0:
-        is_far_due |= calibration.review_far(model.calibration, clock)
+        fits = model.calibration.fits
+        is_far_due |= changes.review_blend(model.calibration.changes, clock, fits[FAR], fits[NEAR])
     is_near_due = snapshots.is_audited(clock, model.calibration.pace[0] < 1) and (
         clock % NEAR_EVENTS == 0 or (is_far_due and clock < NEAR_EVENTS)
     )
