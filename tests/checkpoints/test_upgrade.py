@@ -3,6 +3,7 @@
 import base64
 import json
 
+import numpy as np
 import pytest
 
 from stream_learner import CheckpointError
@@ -47,6 +48,16 @@ def test_deltas_of_the_present_format_continue_an_old_chain(checkpoints):
     *_, reader = replay([*checkpoints, *deltas])
     assert deltas[0].header.format_version == format.FORMAT_VERSION
     assert snapshot(reader) == snapshot(trainer)
+
+
+@pytest.mark.parametrize(("name", "array"), [("logistic", "blends"), ("mlp", "far/calibration_slope")])
+def test_the_far_fit_of_a_long_stream_keeps_its_weights_and_loses_evidence(name, array):
+    old = format.decode((FOLDER / f"{name}-binary.model").read_bytes())
+    old.arrays["models/main/table/clock"] = np.array([1_000_000])
+    before, after = old.arrays[f"models/main/{array}"], old.restore().state[f"models/main/{array}"]
+    weights, evidence = (np.s_[2, 6], np.s_[2, :6]) if name == "logistic" else (0, 1)
+    assert np.array_equal(after[weights], before[weights])
+    np.testing.assert_allclose(after[evidence], before[evidence] / 10)
 
 
 @pytest.mark.parametrize("name", ["models/main/table/clock", "models/main/blends"])
