@@ -8,7 +8,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import NO_TOPIC_IDS, Topic
 from consumers.reading import read_at
 from consumers.settings import Deployment
-from stream_learner.checkpoints.migration import _binding_part, differences
+from stream_learner.checkpoints.migration import binding_part, differences
 from stream_learner.checkpoints.position import Position
 from stream_learner.checkpoints.redis_store import Loaded
 from stream_learner.config import ModelConfig
@@ -19,7 +19,7 @@ _FORMER_CONFIGS = 20
 
 
 def _digest(config: ModelConfig) -> str:
-    return hashlib.sha256(json.dumps(_binding_part(config)).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(binding_part(config)).encode()).hexdigest()[:16]
 
 
 def former_configs(replaced: Loaded, configured: ModelConfig) -> list[str]:

@@ -1,5 +1,8 @@
 """What one of several trainers has learned since it last had the stored model."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 
 from stream_learner.features import scaling
@@ -53,8 +56,19 @@ class Branch:
         merge = Merge(stored.state, own.state, self._base, own_events / max(own_events + other_events, 1))
         merge.add("counts")
         stored.names.merge(merge.rows("names"))
+        merges = {"labelled": merge, "all": replace(merge, share=self._clustered_share(stored, merge.share))}
         for audience in stored.encoders:
-            scaling.merge(*merge.arrays(f"scaling/{audience}"), merge.share)
+            scaling.merge(*merge.arrays(f"scaling/{audience}"), merges[audience].share)
         for name, learner in stored.learners.items():
-            scale = stored.encoders[stored.audience[name]].current_scale()
-            learner.merge(own.learners[name], merge.within(f"models/{name}/"), scale)
+            audience = stored.audience[name]
+            scale = stored.encoders[audience].current_scale()
+            learner.merge(own.learners[name], merges[audience].within(f"models/{name}/"), scale)
+
+    def _clustered_share(self, stored: Pipeline, otherwise: float) -> float:
+        """Clusterings may run ahead of the pipeline's count of events, so their share comes from a table's clock."""
+        prefixes = tuple(f"models/{name}/" for name, task in stored.tasks.items() if task == "clustering")
+        for name, base in self._base.items():
+            if name.startswith(prefixes) and isinstance(base, BaseRows):
+                own, other = (int(cast(Table, side.state[name]).clock[0]) - base.clock for side in (self._own, stored))
+                return own / max(own + other, 1)
+        return otherwise

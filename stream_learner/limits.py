@@ -10,6 +10,6 @@ CROSS_FIELDS = 8
 CLASSES = 1_024
 BITS = 24
 MODELS = 32
-MODEL_BYTES = 8 << 30  # all tables and arrays of one pipeline
+MODEL_BYTES = 24 << 30  # all tables and arrays of one pipeline; every model of format 1 must fit, with its tails
 WEIGHT = 1e6
 LABELS_AN_ID = 256  # waiting at one time

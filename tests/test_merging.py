@@ -127,3 +127,16 @@ def test_two_new_classes_at_once_do_not_fit():
 def test_a_model_that_cannot_merge_is_named():
     models = {"main": {"kind": "linear"}, "exact": {"kind": "linear", "solver": "exact"}}
     assert unmergeable(streams.pipeline(label={"field": "y", "task": "regression"}, models=models)) == ["exact"]
+
+
+def test_clusters_that_run_ahead_of_the_labels_merge_by_their_own_events():
+    def make():
+        return streams.pipeline(models=streams.ALL_MODELS)
+
+    stored, base, own = make(), make(), make()
+    stored.part("all").learn(streams.events(1000))
+    own.part("all").learn([event | {"a": event["a"] + 4} for event in streams.events(3000)])
+    Branch(own, base).merge_into(stored)
+    means = [model.encoders["all"].current_scale().means[0] for model in (own, stored)]
+    assert stored.describe()["models"]["segments"]["events_learned"] == 4000
+    assert 0.7 * means[0] < means[1] < means[0]

@@ -15,7 +15,7 @@ from stream_learner.pipeline import Pipeline
 
 def differences(stored: ModelConfig, configured: ModelConfig) -> list[str]:
     """What changed, in words, of the settings that a model depends on."""
-    old, new = map(_binding_part, (stored, configured))
+    old, new = map(binding_part, (stored, configured))
     found = list(_differences(old, new, ""))
     if next(iter(stored.models)) != (first := next(iter(configured.models))):
         found.append(f"the first model is now {first!r}")
@@ -29,7 +29,8 @@ def adopt_settings(pipeline: Pipeline, config: ModelConfig) -> Pipeline:
     return pipeline
 
 
-def _binding_part(config: ModelConfig) -> dict[str, Any]:
+def binding_part(config: ModelConfig) -> dict[str, Any]:
+    """The settings that a stored model depends on."""
     label = {"field", "task", "classes", "max_classes"}
     return config.model_dump(mode="json", include={"features": True, "models": True, "label": label})
 

@@ -6,10 +6,11 @@ import json
 import numpy as np
 import pytest
 
-from stream_learner import CheckpointError
+from stream_learner import CheckpointError, Pipeline
 from stream_learner.checkpoints import format
 from tests.released import write
 from tests.released.test_format1 import ANSWERS, FOLDER, assert_same_answers
+from tests.support import streams
 from tests.support.streams import snapshot
 
 
@@ -65,3 +66,9 @@ def test_an_old_checkpoint_that_lacks_an_array_is_refused(checkpoints, name):
     arrays = {key: array for key, array in checkpoints[0].arrays.items() if key != name}
     with pytest.raises(CheckpointError, match="not those of its configuration"):
         format.Checkpoint(checkpoints[0].header, arrays).restore()
+
+
+def test_a_wide_ensemble_that_fitted_format_1_is_not_refused_for_its_tails():
+    features, label = {"number": [f"pixel{index}" for index in range(784)]}, {"field": "y", "task": "multiclass"}
+    model = Pipeline.from_config(streams.config("bagging", features, label, of={"kind": "logistic"}))
+    assert model.learners["main"].most_bytes(256) > 8 << 30
