@@ -1,16 +1,20 @@
 """Where the trainer and the evaluator get their records: straight from Kafka, or joined to a label topic."""
 
+import math
 import time
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Consumer, Offsets, Records
+from consumers.queues import BATCH, Queues, Tolerance, interleave
+from consumers.queues import SCORE_ONLY as SCORE_ONLY
 from consumers.role import POLL_SECONDS, Role
+from stream_learner.jit import Array
 
-BATCH = 4096
-SCORE_ONLY = ("stream-learner.learn", b"no")  # a header on a replayed dead letter
 _GATHER_SECONDS = 0.02  # after a small batch: handling a trickle record by record costs far more
 
 
@@ -19,38 +23,41 @@ class Ready(NamedTuple):
     labels: list[Any] | None  # None where the records carry their own
 
 
-def without_score_only(records: Records) -> Records:
-    return records.only(at for at, headers in enumerate(records.column("headers")) if SCORE_ONLY not in (headers or ()))
-
-
 class Feed:
-    """Reads from `offsets`, which always point just past what `poll` has handed out."""
+    """Hands out records in about time order. `offsets` always point just past what `poll` has handed out."""
 
     def __init__(self, role: Role, stack: ExitStack, offsets: Offsets) -> None:
         self._role, self._stack = role, stack
         self.offsets = offsets
         self.label_floor: float | None = None
         self.warnings: list[str] = []
-        self._consumer = self._open()
+        self._queues = Queues(self._open(), role.deployment.retries, self._stamp, self._tolerance())
         self._was_small = False
 
     def start(self, cluster: Cluster) -> None:
-        self._consumer.assign(self.offsets)
+        self._queues.assign(self.offsets)
+        self._queues.survey(cluster.ends(self.offsets))
 
-    def poll(self) -> Ready:
-        if self._was_small:
+    def poll(self, wait: bool = True) -> Ready:
+        """Hand out the next batch, which may be empty. Unless `wait` is set, this neither sleeps nor blocks."""
+        may_wait = wait and (self._queues.is_starved or not any(self._queues.values()))
+        if may_wait and self._was_small:
             time.sleep(_GATHER_SECONDS)
-        polled = self._consumer.poll(BATCH, POLL_SECONDS)
-        records, retries = polled.records, self._role.deployment.retries
-        if any(place[0] == retries and offset != self.offsets[place] for place, offset in polled.offsets.items()):
-            records = without_score_only(records)
-        self.offsets = self.offsets | polled.offsets
-        self._was_small = 0 < len(records.messages) < BATCH // 8
-        return Ready(records.column("value"), None)
+        polled = self._queues.fetch(POLL_SECONDS if may_wait else 0)
+        values = self._queues.pass_through(polled) if polled else None
+        if values is None:
+            if polled:
+                self._queues.push(polled)
+            turns = self._queues.next_in_order()
+            taken = [self._queues[partition].take(len(found)) for partition, found in turns.items()]
+            (values,) = interleave(list(turns.values()), taken)
+        self.offsets = self.offsets | self._queues.offsets
+        self._was_small = 0 < len(values) < BATCH // 8 and not any(self._queues.values())
+        return Ready(values, None)
 
     def survey(self, cluster: Cluster) -> None:
         """Call about once a second."""
-        self._role.metrics.set("lag_events", cluster.lag(self.offsets))
+        self._role.metrics.set("lag_events", self._queues.survey(cluster.ends(self.offsets)))
 
     def add_partitions(self, cluster: Cluster, offsets: Offsets) -> None:
         """`offsets` are the present ones, and those of any partitions that have been added."""
@@ -59,6 +66,15 @@ class Feed:
             self.offsets = offsets
             self.start(cluster)
 
+    def _stamp(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
+        """Return the keys and the times of records. Only a join needs keys."""
+        return np.zeros(len(values), np.uint64), records.timestamps()
+
+    def _tolerance(self) -> Tolerance:
+        return Tolerance(ahead_ms=5000, behind_ms=math.inf)  # a record that is behind holds nothing back
+
     def _open(self) -> Consumer:
-        group = self._role.deployment.named(self._role.name)
-        return self._stack.enter_context(closing(open_consumer(self._role.config.kafka, group)))
+        return self._stack.enter_context(closing(self._connect()))
+
+    def _connect(self) -> Consumer:
+        return open_consumer(self._role.config.kafka, self._role.deployment.named(self._role.name))

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -11,8 +12,14 @@ from stream_learner.config import Label, ModelConfig
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.files import EventFile
 from stream_learner.jit import Array
+from stream_learner.join import silences
+from stream_learner.join.outages import LabelTimes, OutageFinder, describe, shortest_outage_ms
+from stream_learner.join.outliers import WINDOW
+from stream_learner.join.silences import EventCounts, Span
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES, MISSING, LabelTable
+
+_TICKS = 16  # into which the shortest outage is divided to count events
 
 
 class JoinedEvents(NamedTuple):
@@ -33,14 +40,43 @@ class FileJoin:
         self._stamper, self._table = Stamper(config.id, config.label.time), LabelTable(config.label)
         self.fields = [config.id, *filter(None, [config.label.time])]
         labels.require([*self.fields, config.label.field])
-        stamper, newest = Stamper(config.id, config.label.time, config.label.field), -math.inf
-        for chunk in labels.chunks(config.number_fields):
-            newest = self._table.add(stamper.stamp(chunk)).max(initial=newest)
+        stamper = Stamper(config.id, config.label.time, config.label.field)
+        times = [self._table.add(stamper.stamp(chunk)) for chunk in labels.chunks(config.number_fields)]
         if not self._table.size:
             raise DataError(f"{labels.name} has no label with {' and '.join(map(repr, self.fields))} in a usable form")
-        is_open_ended = config.label.time and config.label.missing != "skip" and not is_complete
-        self._complete_until = newest if is_open_ended else math.inf
+        self._label_times = np.sort(np.concatenate(times))
+        self._can_miss_labels = bool(config.label.time) and config.label.missing != "skip"
+        self._complete_until = self._label_times[-1] if self._can_miss_labels and not is_complete else math.inf
+        self._outages: list[Span] = []
         self.rewind()
+
+    def survey(self, chunks: Iterable[Any]) -> None:
+        """Read the events once before they are joined, to find where labels were lost, and where they really end."""
+        if not self._can_miss_labels:
+            return
+        events, typical_delay = self._count(chunks)
+        # A last label long after the rest may be a heartbeat, or be dated wrongly. If the others go on until the
+        # events' labels have dried up, they are complete either way.
+        last = -silences.first_steady(-self._label_times[::-1][:WINDOW])
+        if self._complete_until < math.inf and events.within(last - typical_delay, self._complete_until):
+            self._complete_until = last
+        times = self._label_times[self._label_times <= self._complete_until]
+        finder = OutageFinder(self._settings, lambda _: events, is_from_start=True)
+        finder.examine(LabelTimes([times], times[-1], is_at_end=True, is_final=True), floor=-math.inf)
+        self._outages = finder.outages
+
+    def _count(self, chunks: Iterable[Any]) -> tuple[EventCounts, float]:
+        """Count the events by their times, and find the typical delay of a label in milliseconds."""
+        tick, counts, delays = shortest_outage_ms(self._settings) / _TICKS, Counter[float](), []
+        for chunk in chunks:
+            keys, times, _ = self._stamper.stamp(chunk)
+            ticks, sizes = np.unique(times[np.isfinite(times)] // tick, return_counts=True)
+            counts.update(dict(zip(ticks.tolist(), sizes.tolist(), strict=True)))
+            found = self._table.join(keys, times, math.inf).delays
+            delays.append(found[~np.isnan(found)])
+        known = np.concatenate([np.empty(0), *delays])
+        typical_delay = max(float(np.median(known)) * 1000 if len(known) else 0, 0) + tick
+        return EventCounts(np.array(list(counts)) * tick, np.array(list(counts.values()))), typical_delay
 
     def rewind(self) -> None:
         """Before each reading of the events."""
@@ -49,7 +85,7 @@ class FileJoin:
 
     def join(self, events: Any) -> JoinedEvents:
         keys, times, _ = self._stamper.stamp(events)
-        labels, outcomes, delays = self._table.join(keys, times, clock=math.inf)
+        labels, outcomes, delays = self._table.join(keys, times, math.inf, outages=self._outages)
         # From the first event whose label may yet come, the service would wait. Learning the later ones
         # that happen to have a label would favour the class that comes quickly.
         is_open = (outcomes <= MISSING) & (times + (self._settings.wait or 0) * 1000 > self._complete_until)
@@ -70,7 +106,7 @@ class FileJoin:
         warnings = (
             [] if self._settings.time else ["label.time is not set, so labels were joined by id alone, however late"]
         )
-        if not self._events["labelled"]:
+        if not (self._events["labelled"] or self._events["label_outage"]):
             raise DataError("no label joined an event; check that the ids match, and label.wait")
         if count := self._events["still_open"]:
             since = datetime.fromtimestamp(self._first_open / 1000, UTC).isoformat()
@@ -78,6 +114,8 @@ class FileJoin:
                 f"did not learn {count:,} events from {since} on, because the labels end before their wait does; "
                 "give that time to `push --from`, or --labels-complete if no more will come"
             )
+        if count := self._events["label_outage"]:
+            warnings.append(f"did not learn {count:,} events whose labels may be lost: {describe(self._outages)}")
         warnings += [
             f"did not learn {self._events[o]:,} events without a usable {what}"
             for o, what in (("no_id", "id"), ("bad_time", "time"))

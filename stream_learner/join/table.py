@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,9 @@ from stream_learner.join.stamps import Stamps
 
 FUTURE_MS = 600_000  # a time further ahead of the wall clock is refused
 LABEL_OUTCOMES = ("joined", "joined_early", "duplicate", "late", "too_early", "orphan", "bad_time", "unreadable")
-EVENT_OUTCOMES = ("labelled", "missing", "no_id", "bad_time", "too_old")
+EVENT_OUTCOMES = ("labelled", "missing", "no_id", "bad_time", "too_old", "label_outage")
 _JOINED, _JOINED_EARLY, _DUPLICATE, _LATE, _TOO_EARLY, _ORPHAN, _BAD_LABEL_TIME, _UNREADABLE = range(8)
-LABELLED, MISSING, _NO_ID, _BAD_TIME, _TOO_OLD = range(5)
+LABELLED, MISSING, _NO_ID, _BAD_TIME, _TOO_OLD, _OUTAGE = range(6)
 _RECENT_IDS = 1 << 22
 _SPELLINGS = 4 * limits.CLASSES
 
@@ -42,7 +43,7 @@ class _Window(NamedTuple):
     early: float
     wait: float
     floor: float  # labels before this are gone
-    clock: float  # all labels up to this are in
+    watermark: float  # all labels up to this are in
     settled: int  # the rows before this one will meet no earlier rival
     now: float
 
@@ -136,7 +137,7 @@ def _join(
             outcomes[event] = _TOO_OLD
         else:
             best = _earliest(rows, index, key, start, end)
-            if window.clock < (end if best < 0 else rows.times[best]) and not 0 <= best < window.settled:
+            if window.watermark < (end if best < 0 else rows.times[best]) and not 0 <= best < window.settled:
                 return event
             if best >= 0:
                 _count(rows, best, _JOINED_EARLY if rows.times[best] < times[event] else _JOINED, tally)
@@ -161,7 +162,7 @@ class LabelTable:
         self._rebuild(room=1024)
 
     def add(self, stamps: Stamps, partition: int = 0) -> Array:
-        """Returns the times of those that were labels. Only those may move a clock."""
+        """Returns the times of those that were labels. Only those may move a watermark."""
         codes = np.fromiter(map(self._code, stamps.labels), np.float64, len(stamps.labels))
         is_readable = (stamps.keys != 0) & ~np.isnan(codes)
         is_label = is_readable & (stamps.times <= time.time() * 1000 + FUTURE_MS)
@@ -181,8 +182,14 @@ class LabelTable:
         _link(self._rows, self._index, first, self.size, self._recent, self._tally)
         return stamps.times[is_label]
 
-    def join(self, keys: Array, times: Array, clock: float, settled: int = 0) -> Joined:
-        """Decide events in order, up to the first whose label may yet come. `settled` is a past `added`."""
+    def join(
+        self, keys: Array, times: Array, clock: float, settled: int = 0, outages: Sequence[tuple[float, float]] = ()
+    ) -> Joined:
+        """Decide events in order, up to the first whose label may yet come.
+
+        `clock` is the labels' watermark, and `settled` a past `added`. An event whose label could have come in one of
+        the `outages` gets none, even if it has one: learning only those that have would favour their class.
+        """
         label = self._settings
         window = _Window(
             label.early * 1000,
@@ -195,6 +202,9 @@ class LabelTable:
         outcomes, winners = np.empty((2, len(keys)), np.int64)
         count = _join(self._rows, self._index, self._recent, window, keys, times, outcomes, winners, self._tally)
         outcomes, winners = outcomes[:count], winners[:count]
+        for start, end in outages:
+            overlaps = (times[:count] + window.wait > start) & (times[:count] - window.early < end)
+            outcomes[overlaps & (outcomes <= MISSING)] = _OUTAGE
         found = np.flatnonzero(outcomes == LABELLED)
         labels, delays = np.full(count, None, object), np.full(count, np.nan)
         labels[outcomes == MISSING] = None if label.missing == "skip" else label.missing
@@ -202,9 +212,13 @@ class LabelTable:
         delays[found] = (self._rows.times[winners[found]] - times[found]) / 1000
         return Joined(labels.tolist(), outcomes, delays)
 
-    def forget_before(self, floor: float) -> None:
-        """No event that needs such a label is to come. The rows go when enough of them can."""
+    def raise_floor(self, floor: float) -> None:
+        """No event that needs an older label is to come. The rows go when their room is needed."""
         self.floor = max(self.floor, floor)
+
+    def forget_before(self, floor: float) -> None:
+        """Raise the floor, and drop the rows before it if they are many."""
+        self.raise_floor(floor)
         if np.count_nonzero(self._rows.times[: self.size] < self.floor) > self.size / 4:
             self._rebuild(room=0)
 
