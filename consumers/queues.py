@@ -15,8 +15,10 @@ from stream_learner.join.table import FUTURE_MS
 
 BATCH = 4096
 SCORE_ONLY = ("stream-learner.learn", b"no")  # a header on a replayed dead letter
-_BUFFER_BYTES, _LEAST_PARTITION_BYTES = 24 << 20, 256 << 10
-_BYTES_A_MESSAGE = 400  # beside its value
+_BUFFER_BYTES, _MOST_BUFFER_BYTES = 12 << 20, 128 << 20  # for all partitions together
+# Clients fetch up to 1 MiB of a partition at once. With room for less than two fetches, each one would end in a pause.
+_PARTITION_BYTES, _LEAST_PARTITION_BYTES = 2 << 20, 256 << 10
+_BYTES_A_RECORD = 100  # beside its value
 _PATIENCE_SECONDS = 5  # with a partition that has records and delivers none, such as one without a leader
 _SAMPLE_STEP = 16
 
@@ -35,8 +37,10 @@ def without_score_only(records: Records) -> Records:
     return records.only(at for at, headers in enumerate(records.column("headers")) if SCORE_ONLY not in (headers or ()))
 
 
-def _size(values: list[bytes | None]) -> int:
-    return sum(map(len, filter(None, values))) + _BYTES_A_MESSAGE * len(values)
+def _offsets_of(records: Records) -> Array:
+    """Return the offsets of one partition's records. Mostly they have no gaps, and need not all be read."""
+    first, last = records.only([0, -1]).column("offset")
+    return np.arange(first, last + 1) if last - first < len(records.messages) else np.array(records.column("offset"))
 
 
 class Queue:
@@ -45,13 +49,13 @@ class Queue:
     def __init__(self, offset: int, tolerance: Tolerance) -> None:
         self.read = self.end = offset
         self.is_given_up = False  # the others no longer wait for it
-        self.size = 0  # in bytes
+        self.size = 0  # in bytes, as if the records that were taken had the mean size
         self.values: list[bytes | None] = []
         self.keys = np.empty(0, np.uint64)
         self.times = np.empty(0)  # NaN where there is none or it is too far ahead, and -inf where it is too far behind
         self.turns = np.empty(0)  # the times by which the records are ordered, which never fall
         self._tolerance = tolerance
-        self._messages: list[Any] = []
+        self._offsets = np.empty(0, np.int64)
         self._given_times = np.empty(0)  # of the waiting records, and of some before them
 
     def __len__(self) -> int:
@@ -65,7 +69,7 @@ class Queue:
     @property
     def offset(self) -> int:
         """The offset of the first record that was not handed out."""
-        return self._read_offsets(self._messages[:1])[0] if self._messages else self.read
+        return int(self._offsets[0]) if self.values else self.read
 
     def push(self, records: Records, values: list[bytes | None], keys: Array, times: Array) -> None:
         now = time.time() * 1000
@@ -78,15 +82,15 @@ class Queue:
         self.turns = np.maximum.accumulate(np.fmax(self.times, -math.inf))
         self.keys = np.concatenate([self.keys, keys])
         self.values += values
-        self._messages += records.messages
-        self._read_offsets = records.readers["offset"]
-        self.size += _size(values)
+        self._offsets = np.concatenate([self._offsets, _offsets_of(records)])
+        self.size += sum(map(len, filter(None, values))) + _BYTES_A_RECORD * len(values)
 
     def take(self, count: int) -> list[bytes | None]:
         values = self.values[:count]
-        del self.values[:count], self._messages[:count]
+        self.size -= self.size * count // len(self)
+        del self.values[:count]
+        self._offsets = self._offsets[count:]
         self.keys, self.times, self.turns = self.keys[count:], self.times[count:], self.turns[count:]
-        self.size -= _size(values)
         return values
 
 
@@ -105,7 +109,9 @@ class Queues(dict[Partition, Queue]):
             self[partition] = Queue(
                 offsets[partition], Tolerance(math.inf, math.inf) if is_replayed else self._tolerance
             )
-        self._room = max(_BUFFER_BYTES // max(len(self) - 1, 1), _LEAST_PARTITION_BYTES)
+        count = max(len(self) - 1, 1)  # not counting the retries
+        in_all = min(max(count * _PARTITION_BYTES, _BUFFER_BYTES), _MOST_BUFFER_BYTES)
+        self._room = max(in_all // count, _LEAST_PARTITION_BYTES)
         self._consumer.assign(self._positions)
 
     def survey(self, ends: Offsets) -> int:
@@ -130,7 +136,9 @@ class Queues(dict[Partition, Queue]):
         full = {p for p, queue in self.items() if queue.size > (self._room / 2 if p in paused else self._room)}
         if full - paused and not any(queue.is_behind and queue.size <= self._room / 4 for queue in self.values()):
             return None
-        self._consumer.pause_only(full)
+        # A fetch of only ended partitions waits for new records, and holds up those of the others.
+        ended = {partition for partition, queue in self.items() if not queue.is_behind}
+        self._consumer.pause_only(full | ended if full else set())
         return self._consumer.poll(BATCH, seconds)
 
     def pass_through(self, polled: Polled) -> list[bytes | None] | None:
@@ -203,11 +211,11 @@ class Queues(dict[Partition, Queue]):
         return queue.is_behind and not queue.is_given_up
 
     def _is_starved(self, queue: Queue) -> bool:
-        return self._is_awaited(queue) and len(queue) <= self._held_back(queue)
+        return len(queue) <= CONTEXT and self._is_awaited(queue) and len(queue) <= self._held_back(queue)
 
     def _held_back(self, queue: Queue) -> int:
         """Return how many of the last records wait for those after them, which tell whether their times are right."""
-        if not (queue and self._is_awaited(queue)):
+        if not (queue.size and self._is_awaited(queue)):
             return 0
         return min(CONTEXT, self._room // 4 * len(queue) // queue.size)
 
@@ -218,4 +226,4 @@ def interleave(turns: list[Array], *columns: list[list[Any]]) -> list[list[Any]]
     if len(turns) < 2:
         return merged
     order = np.argsort(np.concatenate(turns), kind="stable").tolist()
-    return [[column[at] for at in order] for column in merged]
+    return [list(map(column.__getitem__, order)) for column in merged]

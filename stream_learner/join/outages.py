@@ -158,7 +158,7 @@ class OutageFinder:
             evidence = self._by_events(silence.span, before)
         else:
             evidence = self._by_other_partitions(silence, before, labels)
-        if evidence is None or is_confirmed:
+        if evidence is None or is_confirmed or (partition is not None and not evidence.were_labels_due):
             return evidence
         is_outage = evidence.were_labels_due and not has_slowed
         if not self._has_waited(silence, labels, self._patience(after, labels) if is_outage else 0):
@@ -182,8 +182,10 @@ class OutageFinder:
         if not (share := silences.turns_per_other_label(before, others)):
             return _NO_OUTAGE
         needed = math.ceil(_LABELS_DUE / share)
-        is_due = len(silences.first_within(others, start, min(end, labels.until), needed)) == needed
-        if not is_due and labels.until < end < math.inf and not labels.is_at_end:
+        found = len(silences.first_within(others, start, min(end, labels.until), needed + MOST_WRONG))
+        is_due = found == needed + MOST_WRONG  # some may be in the silence only by a wrong time
+        is_undecided = found >= needed if end == math.inf else labels.until < end and not labels.is_at_end
+        if is_undecided and not is_due:
             self.wants_labels = True
             return None
         return _Evidence(is_due, may_change=labels.until < end)

@@ -1,7 +1,6 @@
 """Telling a few wrong times from the right ones around them, in records that are about in time order."""
 
 import numpy as np
-from scipy.ndimage import rank_filter
 
 from stream_learner.jit import Array
 
@@ -11,9 +10,16 @@ _DISORDER_WINDOW, _DISORDER_FACTOR = 1001, 3
 CONTEXT = WINDOW + _DISORDER_WINDOW // 2  # how many records on each side of a time bear on whether it is an outlier
 
 
+def _running_rank(values: Array, rank: int, window: int) -> Array:
+    """Return the value of a rank in each `window` values in a row."""
+    from scipy.ndimage import rank_filter  # it is slow to import, and most commands never come here
+
+    return rank_filter(values, rank, window)[window // 2 : -(window // 2)]
+
+
 def running_median(times: Array) -> Array:
     """Return the median of each `WINDOW` times in a row. There must be at least that many."""
-    return rank_filter(times, MOST_WRONG, WINDOW)[MOST_WRONG:-MOST_WRONG]
+    return _running_rank(times, MOST_WRONG, WINDOW)
 
 
 def without_outliers(times: Array, ahead_ms: float, behind_ms: float, now: float) -> Array:
@@ -35,8 +41,7 @@ def without_outliers(times: Array, ahead_ms: float, behind_ms: float, now: float
     medians = running_median(np.r_[np.full(WINDOW, -np.inf), given, np.full(WINDOW, now)])
     before, after = medians[: len(given)], medians[WINDOW + 1 :]
     excess = given - given.clip(np.minimum(before, after), np.maximum(before, after))
-    padded = np.pad(np.abs(excess), _DISORDER_WINDOW // 2)
-    disorder = rank_filter(padded, -MOST_WRONG - 1, _DISORDER_WINDOW)[_DISORDER_WINDOW // 2 :][: len(given)]
+    disorder = _running_rank(np.pad(np.abs(excess), _DISORDER_WINDOW // 2), -MOST_WRONG - 1, _DISORDER_WINDOW)
     is_contradicted = given - ahead_ms > np.minimum.accumulate(given[::-1])[::-1]
     checked = times.copy()
     checked[known[is_contradicted & (excess > ahead_ms + _DISORDER_FACTOR * disorder)]] = np.nan

@@ -61,3 +61,23 @@ def batch_join(events, labels):
 
 def class_counts(joined):
     return Counter(label for label in joined.values() if label != "maybe")
+
+
+def plain_clicks(times, rate=0.3, delay_ms=60_000, seed=0):
+    """Events at these times, and in the order of time the labels of those that were clicked."""
+    random = np.random.default_rng(seed)
+    events = [{"id": number, "time": int(at)} for number, at in enumerate(times)]
+    labels = [
+        {"id": event["id"], "y": "yes", "time": event["time"] + int(random.integers(delay_ms))}
+        for event in events
+        if random.random() < rate
+    ]
+    return events, sorted(labels, key=lambda label: label["time"])
+
+
+def heartbeat():
+    return {"id": -1, "y": "yes", "time": int(time.time() * 1000)}
+
+
+def truth(events, labels):
+    return dict.fromkeys((event["id"] for event in events), "no") | {label["id"]: "yes" for label in labels}
