@@ -17,6 +17,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Consumer, Partition, Records
 from consumers.queues import BATCH
 from stream_learner.jit import Array
+from stream_learner.join.outliers import MOST_WRONG
 from stream_learner.join.silences import EventCounts, Span
 
 _BLOCK = 1024  # offsets
@@ -77,7 +78,7 @@ class Census:
 
     def __init__(self, connect: Callable[[], Consumer], topic: str, times_of: Callable[[Records], Array]) -> None:
         self._connect, self._topic, self._times_of = connect, topic, times_of
-        self.published = 0  # the caller keeps this at a number that grows when events are published
+        self.published = 0  # the caller keeps this at the sum of the partitions' ends; counts go stale as it grows
         self._counted: dict[tuple[Span, ...], tuple[EventCounts, int]] = {}  # with `published` at the time
         self._counting: dict[tuple[Span, ...], Generator[None, None, None]] = {}
 
@@ -89,7 +90,7 @@ class Census:
         key = tuple(spans)
         if key in self._counted:
             counts, published = self._counted[key]
-            if published == self.published or counts.go_past(max(span.end for span in spans)):
+            if self.published <= published + MOST_WRONG or counts.go_past(max(span.end for span in spans)):
                 return counts
         if key not in self._counting:
             self.close()
