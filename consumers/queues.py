@@ -171,6 +171,7 @@ class Queues(dict[Partition, Queue]):
         """Choose a batch of the oldest records, and return their turns. It has none that an unread one may precede."""
         if self.is_starved:
             return {}
+        self._waiting_since = time.monotonic()
         turns, limit = {}, math.inf
         for partition, queue in self.items():
             if queue and partition not in but:
@@ -201,7 +202,7 @@ class Queues(dict[Partition, Queue]):
         """Give up on the partitions that hold back the others, once none of them has delivered for a while."""
         starved = {partition: queue for partition, queue in self.items() if self._is_starved(queue)}
         has_delivered = any(polled.offsets.get(p, queue.read) != queue.read for p, queue in starved.items())
-        if has_delivered or not starved or not any(self.values()):
+        if has_delivered or not any(self.values()):
             self._waiting_since = time.monotonic()
         elif time.monotonic() > self._waiting_since + _PATIENCE_SECONDS:
             for queue in starved.values():

@@ -29,7 +29,9 @@ def test_a_backlog_comes_in_time_order_in_bounded_memory_and_across_restarts(sim
         run.run(until)
         assert max(map(len, run.feed._queues.values())) < 2500
         assert sum(at for (topic, _), at in run.feed.offsets.items() if topic == EVENTS) == len(run.handed_out)
-    assert [number for number, _ in run.handed_out] == list(range(60_000))
+    order, ordered = [number for number, _ in run.handed_out], 59_000 if partitions[1] else 60_000
+    assert order[:ordered] == list(range(ordered))  # in the last wait, a labelled event may pass one that waits
+    assert sorted(order) == list(range(60_000))
 
 
 @pytest.mark.parametrize("wild", [-1, 0, START + 20 * 3_600_000, START + late.YEARS_MS])
@@ -66,6 +68,15 @@ def test_a_partition_that_delivers_nothing_is_waited_for_only_briefly(simulate):
     assert len(run.run()) == len(run.topics.records[EVENTS, 0])
     run.topics.leaderless.clear()
     assert len(run.run()) == 5000
+
+
+def test_a_slow_learner_does_not_lose_the_order(simulate, monkeypatch):
+    monkeypatch.setattr(queues, "_MOST_BUFFER_BYTES", 0)
+    run = simulate((8, 0))
+    run.send(EVENTS, backlog(40_000))
+    while len(run.run(len(run.handed_out) + 1)) < 40_000:
+        run.seconds += 60
+    assert list(run.run()) == list(range(40_000))
 
 
 def test_live_records_are_handed_out_at_once_and_a_poll_need_not_wait(simulate):
