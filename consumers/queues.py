@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Collection
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
@@ -54,6 +55,7 @@ class Queue:
         self.keys = np.empty(0, np.uint64)
         self.times = np.empty(0)  # NaN where there is none or it is too far ahead, and -inf where it is too far behind
         self.turns = np.empty(0)  # the times by which the records are ordered, which never fall
+        self.oldest_of_last_reads = deque([math.inf], maxlen=2)
         self._tolerance = tolerance
         self._offsets = np.empty(0, np.int64)
         self._given_times = np.empty(0)  # of the waiting records, and of some before them
@@ -79,6 +81,8 @@ class Queue:
         )
         checked = without_outliers(self._given_times[-changing - CONTEXT :], *self._tolerance, now)[-changing:]
         self.times = np.concatenate([self.times[:-CONTEXT], checked])
+        new = checked[-len(times) :]
+        self.oldest_of_last_reads.append(float(new.min(where=new > -math.inf, initial=math.inf)))
         self.turns = np.maximum.accumulate(np.fmax(self.times, -math.inf))
         self.keys = np.concatenate([self.keys, keys])
         self.values += values
@@ -100,7 +104,7 @@ class Queues(dict[Partition, Queue]):
     def __init__(self, consumer: Consumer, replayed_topic: str, stamp: Stamp, tolerance: Tolerance) -> None:
         super().__init__()
         self._consumer, self._replayed_topic, self._stamp, self._tolerance = consumer, replayed_topic, stamp, tolerance
-        self._waiting_since = time.monotonic()
+        self._give_up_at: float | None = None
 
     def assign(self, offsets: Offsets) -> None:
         """Read these partitions too. Those that are being read go on from where they are."""
@@ -171,7 +175,7 @@ class Queues(dict[Partition, Queue]):
         """Choose a batch of the oldest records, and return their turns. It has none that an unread one may precede."""
         if self.is_starved:
             return {}
-        self._waiting_since = time.monotonic()
+        self._give_up_at = None
         turns, limit = {}, math.inf
         for partition, queue in self.items():
             if queue and partition not in but:
@@ -202,9 +206,9 @@ class Queues(dict[Partition, Queue]):
         """Give up on the partitions that hold back the others, once none of them has delivered for a while."""
         starved = {partition: queue for partition, queue in self.items() if self._is_starved(queue)}
         has_delivered = any(polled.offsets.get(p, queue.read) != queue.read for p, queue in starved.items())
-        if has_delivered or not any(self.values()):
-            self._waiting_since = time.monotonic()
-        elif time.monotonic() > self._waiting_since + _PATIENCE_SECONDS:
+        if self._give_up_at is None or has_delivered or not any(self.values()):
+            self._give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        elif time.monotonic() > self._give_up_at:
             for queue in starved.values():
                 queue.is_given_up = True
 

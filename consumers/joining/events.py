@@ -50,4 +50,15 @@ class EventTimes:
         oldest = float(min(waiting, default=math.inf))
         if len(self._recent) > MOST_WRONG or oldest == math.inf:  # all that wait may be dated ahead
             oldest = min(oldest, self._median)
+        oldest = min(oldest, self._oldest_of_last_reads(since))
         return oldest if oldest > -math.inf else None
+
+    def _oldest_of_last_reads(self, since: float) -> float:
+        """History may be published one partition after another, so what was just read may be followed by its like."""
+        found = [
+            (min((at for at in queue.oldest_of_last_reads if at > since), default=math.inf), bool(queue))
+            for queue in self._queues.values()
+        ]
+        seen = [(at, is_busy) for at, is_busy in found if at < math.inf]
+        latest = max((at for at, _ in seen), default=math.inf)
+        return min((at for at, is_busy in seen if is_busy), default=latest)

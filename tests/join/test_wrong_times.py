@@ -44,7 +44,7 @@ def test_wrong_events_leave_the_others_joined_and_the_table_small(simulate, shif
         joined = run.run()
     right = {number: label for number, label in late.truth(events, labels).items() if number not in wrong}
     assert len(joined) == SIZE and right.items() <= joined.items()
-    assert run.feed.label_floor > events[-1000]["time"] - HOUR
+    assert run.feed.label_floor > events[-3500]["time"] - HOUR
     if abs(shift) > HOUR:
         assert {joined[number] for number in wrong if 100 < number < 10_000} == {None}
 
@@ -67,6 +67,15 @@ def test_events_that_are_out_of_order_by_nature_are_all_joined(simulate, disorde
     run.send(LABELS, [*labels, late.heartbeat()])
     assert run.run().items() <= late.truth(events, labels).items()
     assert len(run.handed_out) == SIZE - 1000
+
+
+def test_history_that_is_published_one_partition_after_another_is_all_joined(simulate):
+    run, (events, labels) = simulate((2, 1)), history()
+    run.send(LABELS, [*labels, late.heartbeat()])
+    for partition in (0, 1):
+        run.send(EVENTS, events[partition:5000:2], partition)
+        joined = run.run()
+    assert joined.items() <= late.truth(events, labels).items()
 
 
 def test_a_heartbeat_ends_the_wait_of_events_whose_labels_are_rare(simulate):
