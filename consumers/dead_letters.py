@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from consumers.feeds import SCORE_ONLY
 from consumers.identity import require_own_model, require_same_model
 from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
+from consumers.queues import SCORE_ONLY
 from consumers.reading import read_to_end
 from consumers.settings import Deployment
 from consumers.topics import OutputTopic, prepare_topics

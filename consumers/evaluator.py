@@ -104,7 +104,7 @@ class Evaluator(Role):
             self._marks.clear()
             self.metrics.drop_windows("served")
             raise Unavailable("a topic was deleted or created again")
-        return cluster.within_reach({place: offsets.get(place, 0) for t in topics.values() for place in t.partitions})
+        return places.readable(cluster, self.deployment, places.with_unread_partitions(cluster, offsets, topics))
 
     def _mark_window(self, cluster: Cluster, place: _Place) -> None:
         size = self.config.service.window

@@ -9,10 +9,10 @@ import numpy as np
 
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import Consumer, Offsets, Records
+from consumers.kafka.interface import Consumer, Offsets, Partition, Records
 from consumers.queues import BATCH, Queues, Tolerance, interleave
-from consumers.queues import SCORE_ONLY as SCORE_ONLY
 from consumers.role import POLL_SECONDS, Role
+from stream_learner.checkpoints.position import Fingerprint
 from stream_learner.jit import Array
 
 _GATHER_SECONDS = 0.02  # after a small batch: handling a trickle record by record costs far more
@@ -31,6 +31,7 @@ class Feed:
         self.offsets = offsets
         self.label_floor: float | None = None
         self.warnings: list[str] = []
+        self._consumers: list[Consumer] = []
         self._queues = Queues(self._open(), role.deployment.retries, self._stamp, self._tolerance())
         self._was_small = False
 
@@ -55,6 +56,10 @@ class Feed:
         self._was_small = 0 < len(values) < BATCH // 8 and not any(self._queues.values())
         return Ready(values, None)
 
+    @property
+    def fingerprints(self) -> dict[Partition, Fingerprint]:
+        return {partition: found for consumer in self._consumers for partition, found in consumer.fingerprints.items()}
+
     def survey(self, cluster: Cluster) -> None:
         """Call about once a second."""
         self._role.metrics.set("lag_events", self._queues.survey(cluster.ends(self.offsets)))
@@ -74,7 +79,8 @@ class Feed:
         return Tolerance(ahead_ms=5000, behind_ms=math.inf)  # a record that is behind holds nothing back
 
     def _open(self) -> Consumer:
-        return self._stack.enter_context(closing(self._connect()))
+        self._consumers.append(self._stack.enter_context(closing(self._connect())))
+        return self._consumers[-1]
 
     def _connect(self) -> Consumer:
         return open_consumer(self._role.config.kafka, self._role.deployment.named(self._role.name))

@@ -52,9 +52,11 @@ class Learning:
         self._main = _Cursor(open_feed(role, cluster, stack, offsets, position.label_floor, stamper), pipeline, recent)
 
     def step(self) -> None:
-        if self._ahead and (ready := self._ahead.feed.poll()).values:
+        is_busy = False
+        if self._ahead and (ready := self._ahead.feed.poll(wait=False)).values:
             self._learn(self._ahead, ready)
-        if (ready := self._main.feed.poll()).values:
+            is_busy = True
+        if (ready := self._main.feed.poll(wait=not is_busy)).values:
             before = self._main.pipeline.events_learned
             predictions, is_resent = self._learn(self._main, ready)
             self._count(predictions, self._main.pipeline.events_learned - before)
@@ -64,9 +66,14 @@ class Learning:
         """Just past what has been learned."""
         feed = self._main.feed
         position = places.position_at(feed.offsets, topics, feed.label_floor, before)
+        ahead, fingerprints = {}, feed.fingerprints
         if self._ahead:
-            position = replace(position, clustering_offsets=places.by_topic(self._ahead.feed.offsets))
-        return position
+            ahead, fingerprints = self._ahead.feed.offsets, fingerprints | self._ahead.feed.fingerprints
+        return replace(
+            position,
+            clustering_offsets=places.by_topic(ahead),
+            fingerprints=places.by_topic(places.flat(position.fingerprints) | fingerprints),
+        )
 
     def survey(self, cluster: Cluster, topics: Topics) -> None:
         """Call about once a second, with the partitions that are to be read."""

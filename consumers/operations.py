@@ -180,5 +180,5 @@ def resume(deployment: Deployment, has_same_records: bool = False) -> dict[str, 
 
 
 def _within_reach(taken: Takeover, offsets: Offsets) -> tuple[Offsets, int]:
-    moved = taken.cluster.within_reach(offsets)
+    moved = places.readable(taken.cluster, taken.deployment, offsets)
     return moved, sum(max(moved[place] - offset, 0) for place, offset in offsets.items())

@@ -49,7 +49,7 @@ def compile_kernels(config: ModelConfig) -> None:
     if config.label and config.label.topic:
         stamps, table = Stamper("id", None, "label").stamp([{"id": 1, "label": 1}]), LabelTable(config.label)
         table.add(stamps)
-        table.join(stamps.keys, stamps.times, clock=0.0)
+        table.join(stamps.keys, stamps.times, watermark=0.0)
     pipeline = Pipeline(config)
     pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
     pipeline.predict([{}], reasons=1)

@@ -81,7 +81,7 @@ class SharingTrainer(Trainer):
             need = _earliest([self._label_places(self._position)[_key(place)] for place in self._partitions])
             # The join refuses the events whose labels may have been deleted.
             oldest, floor = cluster.oldest(self._topics[name].partitions), need.floor
-            labels = {place: max(offset, need.offsets.get(place[1], 0)) for place, offset in oldest.items()}
+            labels = {place: need.offsets.get(place[1], offset) for place, offset in oldest.items()}
         own = {place: offset for place, (offset, _) in self._starts.items()}
         ahead = {place: ahead for place, (offset, ahead) in self._starts.items() if ahead != offset}
         before = replace(self._position, clustering_offsets=places.by_topic(ahead))

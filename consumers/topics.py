@@ -1,15 +1,17 @@
 """A pipeline's topics in Kafka, and where its stored model stands in them."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
 from consumers.errors import ServiceError
 from consumers.identity import replaced_topics
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import Offsets, Topic
+from consumers.kafka.interface import Offsets, Partition, Topic
 from consumers.settings import Deployment
-from stream_learner.checkpoints.position import ByPartition, Position
+from stream_learner.checkpoints.position import Position
+
+Value = TypeVar("Value")
 
 
 class OutputTopic(NamedTuple):
@@ -78,14 +80,14 @@ def _waiting_topics(deployment: Deployment) -> list[str]:
     return [deployment.events, *deployment.label_topics, deployment.predictions] if deployment.label_topics else []
 
 
-def flat(offsets: ByPartition) -> Offsets:
-    return {(topic, index): offset for topic, found in offsets.items() for index, offset in found.items()}
+def flat(values: dict[str, dict[int, Value]]) -> dict[Partition, Value]:
+    return {(topic, index): value for topic, found in values.items() for index, value in found.items()}
 
 
-def by_topic(offsets: Offsets) -> ByPartition:
-    found: ByPartition = {}
-    for (topic, index), offset in offsets.items():
-        found.setdefault(topic, {})[index] = offset
+def by_topic(values: dict[Partition, Value]) -> dict[str, dict[int, Value]]:
+    found: dict[str, dict[int, Value]] = {}
+    for (topic, index), value in values.items():
+        found.setdefault(topic, {})[index] = value
     return found
 
 
@@ -145,3 +147,11 @@ def witnessed(cluster: Cluster, deployment: Deployment) -> tuple[Offsets, int]:
 
 def mirror(cluster: Cluster, deployment: Deployment, position: Position, version: int) -> None:
     cluster.commit(deployment.named("trainer"), offsets_of(position), str(version))
+
+
+def readable(cluster: Cluster, deployment: Deployment, offsets: Offsets) -> Offsets:
+    """Each offset, moved to the nearest that Kafka still has. A label's is never raised: the join must see its loss."""
+    moved = cluster.within_reach(offsets)
+    return moved | {
+        place: min(at, moved[place]) for place, at in offsets.items() if place[0] in deployment.label_topics
+    }

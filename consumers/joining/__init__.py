@@ -16,7 +16,9 @@ def open_feed(
     """`offsets` include the label topic's, if there is one. `stamper` then reads the records of the other topics."""
     label = role.config.label
     feed = (
-        JoinedFeed(role, stack, offsets, floor, label, stamper) if label and label.topic else Feed(role, stack, offsets)
+        JoinedFeed(role, stack, offsets, floor, label, stamper)
+        if label and role.deployment.label_topics
+        else Feed(role, stack, offsets)
     )
     feed.start(cluster)
     return feed

@@ -89,6 +89,7 @@ class LibrdkafkaConsumer(Consumer):
             "heartbeat.interval.ms": int(session_seconds * 100),
             "max.poll.interval.ms": int(step_seconds * 1000),
             "fetch.queue.backoff.ms": 10,  # by default a full queue stops fetching for a second
+            "fetch.wait.max.ms": 50,  # a partition that is resumed waits for the fetch of the idle ones to end
             "queued.max.messages.kbytes": 16 << 10,
             "fetch.max.bytes": 16 << 20,
         }

@@ -45,6 +45,8 @@ class LabelledFile(ExitStack):
                 [*(self._join.fields if self._join else [label.field]), *filter(None, [label.weight])] if label else []
             )
             self.file.require([*self._config.features.fields, *needed])
+            if self._join:
+                self._join.survey(self.file.chunks(self._config.number_fields))
             self.push(opening.pop_all())
         return self
 

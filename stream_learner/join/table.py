@@ -12,8 +12,8 @@ from stream_learner import limits
 from stream_learner.config import Label
 from stream_learner.errors import StreamLearnerError
 from stream_learner.events.batch import Unreadable
-from stream_learner.events.labels import BAD
-from stream_learner.events.values import MISSING_TEXT, as_number
+from stream_learner.events.labels import BAD, missing_texts
+from stream_learner.events.values import as_number
 from stream_learner.jit import Array, inline, kernel
 from stream_learner.join.stamps import Stamps
 
@@ -151,6 +151,7 @@ def _join(
 class LabelTable:
     def __init__(self, settings: Label, floor: float = -math.inf) -> None:
         self._settings = settings
+        self._missing_texts = missing_texts(settings)
         self.floor = floor
         self.size = self.added = 0
         self.uncounted_until = -math.inf  # after a restart, labels come again whose events are already learned
@@ -183,11 +184,11 @@ class LabelTable:
         return stamps.times[is_label]
 
     def join(
-        self, keys: Array, times: Array, clock: float, settled: int = 0, outages: Sequence[tuple[float, float]] = ()
+        self, keys: Array, times: Array, watermark: float, settled: int = 0, outages: Sequence[tuple[float, float]] = ()
     ) -> Joined:
         """Decide events in order, up to the first whose label may yet come.
 
-        `clock` is the labels' watermark, and `settled` a past `added`. An event whose label could have come in one of
+        `watermark` is that of the labels, and `settled` a past `added`. An event whose label could have come in one of
         the `outages` gets none, even if it has one: learning only those that have would favour their class.
         """
         label = self._settings
@@ -195,7 +196,7 @@ class LabelTable:
             label.early * 1000,
             (label.wait or 0) * 1000,
             self.floor,
-            clock,
+            watermark,
             settled - (self.added - self.size),
             time.time() * 1000,
         )
@@ -258,7 +259,7 @@ class LabelTable:
             except Unreadable:
                 return BAD
             return number if number is not None and math.isfinite(number) else math.nan
-        if label is None or label != label or (label in MISSING_TEXT and label not in (self._settings.classes or ())):
+        if label is None or label != label or label in self._missing_texts:
             return math.nan
         if label not in self._codes and len(self._spellings) < _SPELLINGS:
             self._codes[label] = len(self._spellings)
