@@ -20,11 +20,12 @@ from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import REASONS, Rejection
 from stream_learner.pipeline import Pipeline
 
-_REPLAY_OF = "stream-learner.dead-letter"
+_REPLAY_OF, _REPLAY_OF_STAMP = "stream-learner.dead-letter", "stream-learner.dead-letter-stamp"
 
 
 class DeadLetter(NamedTuple):
     place: str  # the dead-letter topic's id, and the partition and offset there
+    stamp: str  # its partition, offset and timestamp, which stay when the topic gets another id
     key: bytes | None
     value: bytes
     about: dict[str, str]  # its headers: source, reason, detail, and perhaps field and cut
@@ -59,18 +60,22 @@ def pending(deployment: Deployment, cluster: Cluster, reason: str | None) -> Ite
         raise ConfigError(f"unknown reason {reason!r}; the reasons are {', '.join(REASONS)}")
     topic_id = "".join(topic.id for topic in cluster.topics([deployment.dead_letters]).values())
     replayed = {
-        _text_headers(headers).get(_REPLAY_OF)
+        _text_headers(headers).get(name)
         for records in read_to_end(deployment, cluster, deployment.retries)
         for headers in records.column("headers")
+        for name in (_REPLAY_OF, _REPLAY_OF_STAMP)
     }
     for records in read_to_end(deployment, cluster, deployment.dead_letters):
-        places = [f"{topic_id}/{source.partition('/')[2]}" for source in records.sources()]
-        columns = places, records.column("key"), records.column("value"), records.column("headers")
-        letters = (DeadLetter(p, k, v or b"", _text_headers(h)) for p, k, v, h in zip(*columns, strict=True))
+        spots = [source.partition("/")[2] for source in records.sources()]
+        columns = records.column("timestamp"), records.column("key"), records.column("value"), records.column("headers")
+        letters = (
+            DeadLetter(f"{topic_id}/{spot}", f"{spot}@{timestamp}", key, value or b"", _text_headers(headers))
+            for spot, timestamp, key, value, headers in zip(spots, *columns, strict=True)
+        )
         yield [
             letter
             for letter in letters
-            if letter.place not in replayed and reason in (None, letter.about.get("reason"))
+            if replayed.isdisjoint([letter.place, letter.stamp]) and reason in (None, letter.about.get("reason"))
         ]
 
 
@@ -94,7 +99,8 @@ def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Positio
     """If the trainer reads the original under a configuration that accepts it, the replay must not be learned too."""
     topic, partition, offset = letter.about.get("source", "/0/-1").rsplit("/", 2)
     is_read_again = int(offset) >= position.configured_at.get(topic, {}).get(int(partition), 0)
-    return [(_REPLAY_OF, letter.place.encode()), *([SCORE_ONLY] if is_now_accepted and is_read_again else [])]
+    headers = [(_REPLAY_OF, letter.place.encode()), (_REPLAY_OF_STAMP, letter.stamp.encode())]
+    return [*headers, SCORE_ONLY] if is_now_accepted and is_read_again else headers
 
 
 def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) -> tuple[int, int]:

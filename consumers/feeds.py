@@ -37,7 +37,7 @@ class Feed:
 
     def start(self, cluster: Cluster) -> None:
         self._queues.assign(self.offsets)
-        self._queues.survey(cluster.ends(self.offsets))
+        self.find_ends(cluster)
 
     def poll(self, wait: bool = True) -> Ready:
         """Hand out the next batch, which may be empty. Unless `wait` is set, this neither sleeps nor blocks."""
@@ -62,7 +62,11 @@ class Feed:
 
     def survey(self, cluster: Cluster) -> None:
         """Call about once a second."""
-        self._role.metrics.set("lag_events", self._queues.survey(cluster.ends(self.offsets)))
+        self._role.metrics.set("lag_events", self.find_ends(cluster))
+
+    def find_ends(self, cluster: Cluster) -> int:
+        """Note where the partitions end, and return the lag."""
+        return self._queues.survey(cluster.ends(self.offsets))
 
     def add_partitions(self, cluster: Cluster, offsets: Offsets) -> None:
         """`offsets` are the present ones, and those of any partitions that have been added."""

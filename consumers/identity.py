@@ -1,7 +1,13 @@
-"""Whether the model in Redis is this pipeline's: made for its configuration, and learned from its topics."""
+"""Whether the model in Redis is this pipeline's: made for its configuration, and learned from its topics.
+
+A topic counts as one that a position has read if the position's id for it is among its `ids`. So ask
+`replaced_topics` only about topics that `recognise` has returned for that position.
+"""
 
 import hashlib
 import json
+
+from msgspec.structs import replace
 
 from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
@@ -68,13 +74,14 @@ def vouched_for(position: Position, topics: Topics) -> Topics:
 
 def _holds_what_was_read(cluster: Cluster, deployment: Deployment, position: Position, name: str, topic: Topic) -> bool:
     ends = cluster.ends(topic.partitions)
-    if any(offset > ends.get((name, index), 0) for index, offset in position.offsets.get(name, {}).items()):
+    read = [*position.offsets.get(name, {}).items(), *position.clustering_offsets.get(name, {}).items()]
+    if any(offset > ends.get((name, index), 0) for index, offset in read):
         return False
     expected = {(name, index): fingerprint for index, fingerprint in position.fingerprints.get(name, {}).items()}
     records = read_at(deployment, cluster, {partition: found.offset for partition, found in expected.items()})
     if records:
         return all(record.fingerprint(0) == expected[partition] for partition, record in records.items())
-    has_read_nothing = not any(position.offsets.get(name, {}).values())
+    has_read_nothing = not any(offset for _, offset in read)
     return has_read_nothing or position.topic_ids[name] in NO_TOPIC_IDS or topic.id in NO_TOPIC_IDS
 
 
@@ -112,3 +119,12 @@ def require_own_model(position: Position, deployment: Deployment, topics: Topics
             "`stream-learner resume CONFIG` keeps the model and reads the new topic from its start, or with "
             "--same-records from where it stood"
         )
+
+
+def without_label_topic(position: Position, deployment: Deployment) -> Position:
+    """For a scorer, which may serve a model of its events wherever the labels came from."""
+    if deployment.events not in position.topic_ids:
+        return position
+    return replace(
+        position, topic_ids={name: id for name, id in position.topic_ids.items() if name in deployment.inputs}
+    )

@@ -42,6 +42,7 @@ class Learning:
         self._account, self._account_since = Account(config), time.monotonic()
         self._event_warnings: list[str] = []
         self._ahead: _Cursor | None = None
+        self._configured_at = places.flat(position.configured_at)
         if len(pipeline.encoders) > 1 and (role.deployment.label_topics or position.clustering_offsets):
             offsets = self._of_events(places.clustering_offsets_of(position))
             self._ahead = _Cursor(Feed(role, stack, offsets), pipeline.part("all"), self._recall(cluster, offsets))
@@ -80,7 +81,7 @@ class Learning:
         if self._ahead:
             feed = self._ahead.feed
             feed.add_partitions(cluster, self._of_events(places.with_unread_partitions(cluster, feed.offsets, topics)))
-            feed.survey(cluster)
+            feed.find_ends(cluster)
         feed = self._main.feed
         feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, topics))
         feed.survey(cluster)
@@ -118,4 +119,5 @@ class Learning:
         return {place: offset for place, offset in offsets.items() if place[0] in self._role.deployment.inputs}
 
     def _recall(self, cluster: Cluster, offsets: Offsets) -> RecentRecords:
-        return recall(self._role.deployment, cluster, offsets)
+        # What an earlier configuration rejected may come back as a replay, which is no copy of anything learned.
+        return recall(self._role.deployment, cluster, offsets, since=self._configured_at)

@@ -1,6 +1,7 @@
 """The commands that replace the stored model. Each refuses before it changes anything."""
 
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from consumers import identity, steering
 from consumers import topics as places
 from consumers.errors import ServiceError
 from consumers.kafka.interface import Offsets
-from consumers.reading import count_records
+from consumers.reading import count_events
 from consumers.settings import Deployment
 from consumers.takeover import Takeover, takeover
 from consumers.versions import stored
@@ -48,9 +49,12 @@ def _plan(taken: Takeover, old: Loaded | None, new: Pipeline, expected: int, may
 
 def _carry_out(taken: Takeover, plan: Outcome, position: Position, command: str, old: Loaded | None) -> Outcome:
     # First, so that no scorer meets the new version with a promotion that it cannot honour.
-    if taken.store.steering().promoted not in (None, plan.answering):
-        taken.store.promote(None)
-    plan.version = taken.commit(plan.pipeline, position, command, old)
+    with ExitStack() as unless_committed:
+        if (promoted := taken.store.steering().promoted) not in (None, plan.answering):
+            taken.store.promote(None)
+            unless_committed.callback(taken.store.promote, promoted)
+        plan.version = taken.commit(plan.pipeline, position, command, old)
+        unless_committed.pop_all()
     return plan
 
 
@@ -60,7 +64,7 @@ def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, 
     pipeline.retune(deployment.config)
     with takeover(deployment) as taken:
         old = taken.load_if_whole()
-        plan = _plan(taken, old, pipeline, int(bool(old and old.pipeline.events_learned)), afresh)
+        plan = _plan(taken, old, pipeline, steering.anything_if_trained(taken.store), afresh)
         if start == "model":
             taken.topics = taken.recognised(own)
             if not own.offsets or identity.replaced_topics(own, taken.topics):
@@ -70,8 +74,9 @@ def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, 
 
 
 def reset(deployment: Deployment, start: str) -> Outcome:
-    with takeover(deployment) as taken:
-        old = taken.load_if_whole()
+    with takeover(deployment, may_move=True) as taken:
+        if old := taken.load_if_whole():  # one that nobody can read is nobody's to lose
+            identity.require_own_model(taken.position, deployment, taken.topics)
         plan = _plan(taken, old, Pipeline(deployment.config), 0, ())
         taken.fence()
         return _carry_out(taken, plan, taken.position_from(start), "reset", old)
@@ -119,7 +124,8 @@ def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collec
             pipeline, started_afresh = migration.migrate(pipeline, deployment.config)
             position = _past_replays(taken, replace(position, configured_at=position.offsets))
         pipeline.retune(deployment.config)
-        plan = _plan(taken, old, pipeline, back.pipeline.events_learned, afresh)
+        expected = back.pipeline.events_learned or steering.anything_if_trained(taken.store)
+        plan = _plan(taken, old, pipeline, expected, afresh)
         plan.afresh, plan.pinned = started_afresh, None
         taken.fence()
         _carry_out(taken, plan, position if relearn else taken.position_from("latest"), f"rollback to {version}", old)
@@ -147,10 +153,12 @@ def _require_events(taken: Takeover, back: Loaded, newest: Loaded | None) -> Non
         ends = {
             p: end for p, end in places.offsets_of(newest.header.position).items() if p[0] in taken.deployment.inputs
         }
+        starts = {place: offsets.get(place, 0) for place in ends}
         read = newest.pipeline.events_seen - back.pipeline.events_seen
-        left = count_records(
-            taken.deployment, cluster, cluster.within_reach({p: offsets.get(p, 0) for p in ends}), ends
-        )
+        then, now = taken.store.notes([back.chain[-1], newest.chain[-1]])
+        if not (then and now and then.origin == now.origin):  # after a command, the counts do not compare
+            read = sum(max(ends[place] - start, 0) for place, start in starts.items())
+        left = count_events(taken.deployment, cluster, cluster.within_reach(starts), ends)
         if left < read:
             raise ServiceError(
                 f"Kafka no longer has all the events since that version: compaction has left {left:,} of {read:,}; "

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
-from consumers.errors import ServiceError
+from consumers.errors import OffsetGone, ServiceError
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets, Partition, Records
@@ -38,8 +38,10 @@ def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterato
     return _read(deployment, cluster, starts, cluster.ends(starts))
 
 
-def count_records(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets) -> int:
-    return sum(len(records.messages) for records in _read(deployment, cluster, starts, cluster.within_reach(ends)))
+def count_events(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets) -> int:
+    """The records between these offsets that are no tombstones."""
+    batches = _read(deployment, cluster, starts, cluster.within_reach(ends))
+    return sum(len(records.messages) - records.column("value").count(None) for records in batches)
 
 
 def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[Partition, Records]:
@@ -54,16 +56,20 @@ def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[
     }
 
 
-def recall(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> RecentRecords:
+def recall(deployment: Deployment, cluster: Cluster, offsets: Offsets, since: Offsets | None = None) -> RecentRecords:
     """The events just before these offsets, so that a role which starts there notices copies of them."""
     ends = {place: offset for place, offset in offsets.items() if place[0] == deployment.events and offset > 0}
     span = max(_RECALLED_OFFSETS // max(len(ends), 1), _LEAST_RECALLED_A_PARTITION)
-    starts = {place: max(oldest, ends[place] - span) for place, oldest in cluster.oldest(ends).items()}
+    starts = {
+        place: max(oldest, ends[place] - span, (since or {}).get(place, 0))
+        for place, oldest in cluster.oldest(ends).items()
+    }
     recent, deadline = RecentRecords(), time.monotonic() + _RECALL_SECONDS
-    for records in _read(deployment, cluster, starts, cluster.within_reach(ends)):
-        recent.add(records.column("value"))
-        if time.monotonic() > deadline:  # huge events must not hold up a failover
-            break
+    with suppress(OffsetGone):  # retention may take the oldest of them just now
+        for records in _read(deployment, cluster, starts, cluster.within_reach(ends)):
+            recent.add(records.column("value"))
+            if time.monotonic() > deadline:  # huge events must not hold up a failover
+                break
     return recent
 
 

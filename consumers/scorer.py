@@ -79,14 +79,17 @@ class Scorer(Role):
 
     def _recognise(self, cluster: Cluster, stored: Position) -> None:
         """Stop if the stored model is another pipeline's."""
-        self._topics = identity.recognise(cluster, self.deployment, stored, self._topics)
-        identity.require_own_model(stored, self.deployment, self._topics)
+        of_events = identity.without_label_topic(stored, self.deployment)
+        self._topics = identity.recognise(cluster, self.deployment, of_events, self._topics)
+        identity.require_own_model(of_events, self.deployment, self._topics)
         self._recognised_ids = stored.topic_ids
 
     def _first_model(self, cluster: Cluster) -> Follower | None:
         with closing(self.deployment.store()) as store:
             if head := store.head():
-                identity.require_own_model(head.position, self.deployment)
+                identity.require_own_model(
+                    identity.without_label_topic(head.position, self.deployment), self.deployment
+                )
         while True:
             # Kafka first: the trainer writes there second, so a new pipeline's first commit cannot look like a loss.
             mirrored, _ = places.witnessed(cluster, self.deployment)
@@ -141,10 +144,12 @@ class Scorer(Role):
         horizon = served.pipeline.horizon_for(max(self._missed(moved, learned), 2))
         predictions = follower.predict(events, horizon, self.config.service.reasons)
         predictions.pipeline, is_resent = self.config.name, self._recent.resent(events, predictions)
-        self._resent = int(is_resent.sum())
         if predictions.rejections:
             self._reject(records, predictions, producer)
             records = records.only(predictions.accepted.tolist())
+        if is_resent.any():  # the original of a replay was rejected, and taught nothing
+            is_resent &= np.array(records.column("topic")) != self.deployment.retries
+        self._resent = int(is_resent.sum())
         sources, is_learned = _places(records, moved, learned)
         answers = predictions.records(sources, is_learned | is_resent, self._event_times(records))
         if position.clustering_offsets:

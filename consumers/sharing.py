@@ -34,7 +34,7 @@ def _key(partition: Partition) -> str:
 
 
 def _overlaid(stored: dict[str, dict[int, Any]], own: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any]]:
-    return {topic: stored.get(topic, {}) | found for topic, found in own.items()}
+    return {topic: stored.get(topic, {}) | own.get(topic, {}) for topic in stored | own}
 
 
 def _earliest(needs: list[LabelPlace]) -> LabelPlace:

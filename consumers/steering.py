@@ -25,6 +25,12 @@ def untrained(pipeline: Pipeline, expected: int = 0) -> dict[str, int]:
     return {name: count for name, count in learned.items() if count < least}
 
 
+def anything_if_trained(store: RedisStore) -> int:
+    """The events to expect of a model that is to replace the newest: an empty one may only replace an empty one."""
+    head = store.head()
+    return min(head.events_learned, 1) if head else 0
+
+
 def choose_answering(pipeline: Pipeline, promoted: str | None, expected: int, may_be_new: Collection[str]) -> str:
     """The model to answer in a pipeline that is about to be served: the promoted one if it is fit, or the first."""
     unfit, first = untrained(pipeline, expected), next(iter(pipeline.config.models))
@@ -62,7 +68,7 @@ def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
     """Returns the model that answers in that version."""
     _require_own(store, deployment)
     pipeline = load(store, deployment, version).pipeline
-    if (learned := untrained(pipeline).get(pipeline.answering)) is not None:
+    if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.answering)) is not None:
         raise ServiceError(
             f"in version {version}, {pipeline.answering!r} would answer with {learned:,} events learned; "
             "pin another version, or first promote another model"

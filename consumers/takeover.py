@@ -68,7 +68,9 @@ class Takeover:
         position = places.position_at(
             places.with_unread_partitions(self.cluster, offsets, self.topics), self.topics, None, None
         )
-        return replace(position, fingerprints=places.without_replaced_topics(self.position, self.topics).fingerprints)
+        before = places.without_replaced_topics(head.position if head else Position(), self.topics)
+        ahead = before.clustering_offsets if start == "current" else {}
+        return replace(position, clustering_offsets=ahead, fingerprints=before.fingerprints)
 
     def _offsets_from(self, start: str, partitions: list[Partition]) -> Offsets:
         if start == "earliest":
@@ -84,6 +86,7 @@ class Takeover:
 
     def commit(self, pipeline: Pipeline, position: Position, command: str, replaced: Loaded | None) -> int:
         """Returns the new version. `command` is what `versions` will say of it."""
+        position = _without_spare_cursor(position, pipeline)
         offsets = places.with_unread_partitions(self.cluster, places.valid_offsets(position, self.topics), self.topics)
         position = replace(
             places.position_at(offsets, self.topics, position.label_floor, position),
@@ -93,6 +96,15 @@ class Takeover:
         version = self._writer.commit(pipeline, position, command=command).version
         places.mirror(self.cluster, self.deployment, position, version)
         return version
+
+
+def _without_spare_cursor(position: Position, pipeline: Pipeline) -> Position:
+    """Where only clusterings are left, or none, the one cursor is that of the models that are left."""
+    if len(pipeline.encoders) > 1:
+        return position
+    if set(pipeline.tasks.values()) == {"clustering"}:
+        position = replace(position, offsets=places.by_topic(places.clustering_offsets_of(position)))
+    return replace(position, clustering_offsets={})
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_learner import CheckpointError, ConfigError, Pipeline
+from stream_learner import CheckpointError, ConfigError, Pipeline, limits
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.migration import differences, migrate
 from stream_learner.config import load_config
@@ -82,7 +82,7 @@ def test_a_well_formed_file_with_wrong_contents_is_refused(trained, tmp_path, ch
 
 def test_an_oversized_or_foreign_file_is_refused_unread(tmp_path):
     (path := tmp_path / "model").write_bytes(format.MAGIC)
-    os.truncate(path, 20 << 30)
+    os.truncate(path, 100 * limits.MODEL_BYTES)
     with pytest.raises(CheckpointError, match="larger than any model"):
         Pipeline.load(path)
     path.write_text("a,b\n")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from consumers import queues
-from consumers.feeds import SCORE_ONLY
+from consumers.queues import SCORE_ONLY
 from tests.support import late
 from tests.support.simulation import EVENTS, LABELS, RETRIES
 

@@ -94,7 +94,7 @@ def test_an_ensemble_is_carried_over_where_its_members_can_be(kind):
         ({"kind": "bagging", "of": {"kind": "mlp", "hiden": [2]}}, "main.of.hiden: unknown key.*hidden"),
         ({"kind": "bagging", "of": BAYES, "label": REGRESSION}, r"\(bagging of naive_bayes\) cannot do regression"),
         ({"kind": "boosting", "label": REGRESSION}, "cannot do regression; these can: linear, "),
-        ({"kind": "bagging", "of": {"kind": "mlp", "hidden": [1024]}}, "lower members"),
+        ({"kind": "bagging", "of": {"kind": "mlp", "hidden": [1024]}, "members": 30}, "lower members"),
     ],
 )
 def test_unsuitable_members_are_refused(settings, message):

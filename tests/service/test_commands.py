@@ -12,6 +12,7 @@ from tests.support import streams
 from tests.support.rig import wait_for
 
 MAIN, BAYES, TREE = {"main": {"kind": "logistic"}}, {"bayes": {"kind": "naive_bayes"}}, {"tree": {"kind": "tree"}}
+SEGMENTS = {"segments": {"kind": "kmeans"}}
 WIDER = streams.FEATURES | {"number": ["a", "b", "c", "d"]}
 
 
@@ -47,19 +48,19 @@ def answering(rig, cli):
 
 
 def test_migrate_refuses_to_lose_a_model_unless_it_is_named(rig, cli, pushed):
-    version = pushed(MAIN | TREE)
+    version = pushed(MAIN | SEGMENTS)
     epoch = rig.redis.hget(rig.key("head"), "epoch")
-    rig.configure(streams.config(features=WIDER, models=MAIN | TREE))
+    rig.configure(streams.config(features=WIDER, models=MAIN | SEGMENTS))
     for options in ([], ["--dry-run"], ["--afresh", "main"]):
-        assert "give --afresh tree" in cli("migrate", rig.path, *options, fails=True)
-    assert "did you mean" in cli("migrate", rig.path, "--afresh", "tree", "--afresh", "mein", fails=True)
-    said = cli("migrate", rig.path, "--afresh", "tree", "--dry-run").err
-    assert "Would migrate: features.number gained ['d']" in said and "start afresh: tree" in said
+        assert "give --afresh segments" in cli("migrate", rig.path, *options, fails=True)
+    assert "did you mean" in cli("migrate", rig.path, "--afresh", "segments", "--afresh", "mein", fails=True)
+    said = cli("migrate", rig.path, "--afresh", "segments", "--dry-run").err
+    assert "Would migrate: features.number gained ['d']" in said and "start afresh: segments" in said
     assert (rig.head().version, rig.redis.hget(rig.key("head"), "epoch")) == (version, epoch)  # nobody was fenced
 
-    cli("migrate", rig.path, "--afresh", "tree")
+    cli("migrate", rig.path, "--afresh", "segments")
     learned = {name: model["events_learned"] for name, model in rig.stored().pipeline.describe()["models"].items()}
-    assert learned == {"main": 2000, "tree": 0}
+    assert learned == {"main": 2000, "segments": 0}
 
 
 def test_a_new_model_answers_only_when_it_is_asked_to(rig, cli, pushed):
@@ -143,3 +144,12 @@ def test_tail_gives_the_newest_predictions_of_all_partitions(each_rig, cli):
         (producer.commit_transaction if number < 20 else producer.abort_transaction)(60)
     assert cli("tail", rig.path, "-n", 3).out.split() == ["17", "18", "19"]
     assert len(cli("tail", rig.path, "-n", 20).out.split()) == 20
+
+
+def test_an_empty_version_is_neither_pinned_nor_brought_back_unasked(rig, cli, pushed):
+    pushed(MAIN)
+    cli("reset", rig.path)
+    empty = rig.head().version
+    learn_on(rig)
+    assert "'main' would answer with 0 events" in cli("pin", rig.path, empty, fails=True)
+    assert "--afresh main" in cli("rollback", rig.path, empty, "--skip", fails=True)

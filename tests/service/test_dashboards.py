@@ -72,7 +72,7 @@ def test_every_query_names_real_metrics_and_every_panel_has_data(rig, local_prog
     label = {"field": "price", "task": "regression", "topic": f"{late.name}.labels", "wait": "5s", "missing": "skip"}
     late.configure({"features": {"category": ["site"]}, "label": label})
     cli("topics", late.path)
-    roles.append(late.start("trainer"))
+    roles += [late.start(role) for role in ("trainer", "scorer", "evaluator")]
     prometheus = Prometheus(local_program("prometheus"), tmp_path, roles)
     rig.callback(prometheus.kill)
     prometheus.start()

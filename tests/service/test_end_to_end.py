@@ -168,7 +168,7 @@ def test_every_linear_model_trains_resumes_and_scores(rig, model, task, metric):
     expected = Pipeline.from_config(rig.content)
     expected.learn(streams.records(events))
     assert snapshot(stored) == snapshot(expected)
-    rig.produce(streams.records(events[:500]))
+    rig.produce(streams.records([event | {"id": f"new{index}"} for index, event in enumerate(events[:500])]))
     rig.start("scorer")
     evaluator = rig.start("evaluator")
     assert wait_for(lambda: evaluator.metric(f"rolling_{metric}", stage="served")) > 0.95

@@ -50,7 +50,7 @@ def test_card_fraud_and_a_threshold_that_changes_without_retraining(rig, cli, mo
         }
     trainer = rig.start("trainer")
     assert rig.await_learned(83_000).events_learned < 85_000
-    assert trainer.metric("rolling_auc") > 0.9
+    assert trainer.metric("rolling_auc") is None  # it has learned from labels that no scorer had yet
     rig.configure(rig.content | {"label": rig.content["label"] | {"threshold": 0.02}})
     rig.start("scorer")
     served = rig.await_predictions(100_000)

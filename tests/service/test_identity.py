@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from consumers import dead_letters, operations
 from stream_learner import ConfigError, Follower
 from tests.support import streams
 from tests.support.rig import Rig, wait_for
@@ -142,3 +143,58 @@ def test_the_evaluator_leaves_out_another_pipeline_s_predictions(rig):
     rig.produce([json.dumps(record).encode() for record in records + others], topic=rig.deployment.predictions)
     wait_for(lambda: evaluator.metric("events_total", outcome="foreign") == 4)
     wait_for(lambda: evaluator.metric("rolling_auc") == 1)
+
+
+@pytest.mark.parametrize("clients", [("librdkafka", "kafka-python"), ("kafka-python", "librdkafka")])
+def test_a_scorer_keeps_its_place_when_the_client_changes(rig, clients):
+    rig.configure(streams.config())
+    rig.create_topic()
+    for count, client in zip((300, 500), clients, strict=True):
+        rig.configure(streams.config(), kafka={"client": client})
+        rig.produce(EVENTS[300 if count == 500 else 0 : count])
+        scorer = rig.start("scorer")
+        ids = [record["id"] for record in rig.await_predictions(count)]
+        scorer.stop()
+    assert ids == [f"e{index}" for index in range(500)]
+
+
+def test_a_scorer_serves_on_when_the_trainer_gains_a_label_topic(rig):
+    trainer = started(rig, "trainer")
+    scorer = rig.start("scorer").ready()
+    trainer.stop()
+    labels = f"{rig.name}.labels"
+    rig.configure(streams.config(label=streams.LABEL | {"topic": labels, "wait": "1m", "missing": "no"}))
+    rig.create_topic(labels)
+    rig.start("trainer").ready()
+    rig.produce(EVENTS[300:400], topic=labels)
+    rig.produce(EVENTS[300:400])
+    wait_for(lambda: labels in rig.head().position.topic_ids)
+    version = rig.head().version
+    wait_for(lambda: scorer.metric("model_version") >= version)
+    rig.produce(EVENTS[400:])
+    assert len(rig.await_predictions(500)) == 500
+
+
+def test_a_dead_letter_is_replayed_once_and_judged_even_if_its_topic_gets_another_id(rig):
+    service = started(rig)
+    rig.produce(
+        streams.records([event | {"c": "high"} for event in streams.events(20, first_id=500)]) + EVENTS[300:301]
+    )
+    rig.await_learned(301)
+    rig.await_predictions(301)
+    service.stop()
+    rig.configure(streams.config(features=streams.FEATURES | {"number": ["a", "b"]}))
+    operations.migrate(rig.deployment, [])
+    assert dead_letters.replay(rig.deployment, None, {}) == (20, 0)
+    service = rig.start("run")
+    rig.await_learned(321)
+    rig.await_predictions(321)
+    assert [service.metric("resent_events_total", role=role) for role in ("trainer", "scorer")] == [0, 0]
+    service.stop()
+
+    letters = list(rig.read(topic := rig.deployment.dead_letters))
+    rig.admin.delete_topics([topic])[topic].result(30)
+    wait_for(lambda: topic not in rig.admin.list_topics(timeout=10).topics)
+    rig.create_topic(topic)
+    rig.produce([letter.value() for letter in letters], topic=topic, times=[each.timestamp()[1] for each in letters])
+    assert dead_letters.replay(rig.deployment, None, {}) == (0, 0)

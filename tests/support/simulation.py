@@ -21,7 +21,7 @@ from stream_learner.join.table import EVENT_OUTCOMES
 from tests.support import streams
 
 EVENTS, LABELS, RETRIES = "p.events", "p.labels", "p.retries"
-_COLUMNS = ("topic", "partition", "offset", "timestamp", "value", "headers")
+_COLUMNS = ("topic", "partition", "offset", "timestamp", "value", "headers", "key")
 _READERS = {name: lambda rows, at=at: list(map(itemgetter(at), rows)) for at, name in enumerate(_COLUMNS)}
 
 
@@ -48,7 +48,7 @@ class ListConsumer(Consumer):
     """Like a real client, it gives a long run of one partition, and then one of the next."""
 
     def __init__(self, topics):
-        super().__init__(None, "", 0)
+        super().__init__(None, "", 0, 0)
         self._topics, self._at = topics, {}
 
     def assign(self, offsets):
@@ -97,7 +97,8 @@ class Simulation(ExitStack):
                 self.topics.records[topic, index],
                 None if row.get("is_marker") else json.dumps(row, default=str),
             )
-            records.append((topic, index, len(records), row["time"], value and value.encode(), row.get("headers")))
+            record = (topic, index, len(records), row["time"], value and value.encode(), row.get("headers"), None)
+            records.append(record)
 
     def start(self):
         """Start a feed, from where the last one stood."""
