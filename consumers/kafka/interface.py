@@ -168,8 +168,8 @@ class Consumer(ABC):
         """Returns the committed offsets that it starts from."""
 
     def _is_current(self, topic: str, note: str | None) -> bool:
-        note = (note or "").rstrip("\0")  # confluent-kafka stores the C string's end, and kafka-python returns it
-        return not note or note in NO_TOPIC_IDS or note in self._topics[topic].ids
+        # Only its start counts: confluent-kafka ends a note with a zero byte, and reads past the end of one without.
+        return not note or note.startswith((*NO_TOPIC_IDS, *self._topics[topic].ids))
 
     def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
         """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""

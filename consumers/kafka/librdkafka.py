@@ -71,6 +71,13 @@ def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
 _READERS = {name: _reader(name) for name in get_args(Column)}
 
 
+def _note(committed: TopicPartition) -> str | None:
+    try:
+        return committed.metadata
+    except UnicodeDecodeError as error:  # in what it has read past the end of another client's note
+        return error.object.decode(errors="replace")
+
+
 def _partitions(offsets: Offsets) -> list[TopicPartition]:
     return [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
 
@@ -133,9 +140,7 @@ class LibrdkafkaConsumer(Consumer):
             if error := next(filter(None, (found.error for found in committed)), None):
                 raise KafkaException(error)
         usable = {
-            (f.topic, f.partition): f.offset
-            for f in committed
-            if f.offset >= 0 and self._is_current(f.topic, f.metadata)
+            (f.topic, f.partition): f.offset for f in committed if f.offset >= 0 and self._is_current(f.topic, _note(f))
         }
         self.assign(dict.fromkeys(partitions, OFFSET_BEGINNING) | usable)
         return usable

@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from consumers import dead_letters, operations
+from consumers.kafka.cluster import Cluster
 from stream_learner import ConfigError, Follower
 from tests.support import streams
 from tests.support.rig import Rig, wait_for
@@ -55,16 +56,16 @@ def test_a_scorer_stops_when_another_pipeline_commits_under_its_name(rig):
 
 def move(rig, cluster, folder, values):
     """The pipeline on another cluster, which has these events, and the scorers' offsets as a mirror copies them."""
-    settings = {"group.id": f"{rig.name}.scorer"}
-    with closing(Consumer(settings | {"bootstrap.servers": rig.addresses["kafka"]})) as consumer:
-        committed = consumer.committed([TopicPartition(rig.deployment.events, 0)], 30)
+    with closing(Cluster(rig.deployment.config.kafka)) as source:
+        committed, _ = source.committed(group := f"{rig.name}.scorer")
+    events = rig.deployment.events
     moved = rig.enter_context(Rig(rig.addresses | {"kafka": cluster.brokers}, folder, rig.client))
     moved.name = rig.name
     moved.configure(rig.content)
     moved.create_topic()
     moved.produce(values)
-    with closing(Consumer(settings | {"bootstrap.servers": cluster.brokers})) as consumer:
-        consumer.commit(offsets=committed, asynchronous=False)
+    with closing(Cluster(moved.deployment.config.kafka)) as target:
+        target.commit(group, {(events, 0): committed[events, 0]}, rig.head().position.topic_ids[events])
     return moved
 
 
@@ -147,15 +148,14 @@ def test_the_evaluator_leaves_out_another_pipeline_s_predictions(rig):
 
 @pytest.mark.parametrize("clients", [("librdkafka", "kafka-python"), ("kafka-python", "librdkafka")])
 def test_a_scorer_keeps_its_place_when_the_client_changes(rig, clients):
-    rig.configure(streams.config())
-    rig.create_topic()
-    for count, client in zip((300, 500), clients, strict=True):
+    rig.create_topic(partitions=20)  # what one client makes of the other's notes varies from one to the next
+    for client, events in zip(clients, (EVENTS[:300], EVENTS[300:]), strict=True):
         rig.configure(streams.config(), kafka={"client": client})
-        rig.produce(EVENTS[300 if count == 500 else 0 : count])
+        rig.produce(events, keys=events)
         scorer = rig.start("scorer")
-        ids = [record["id"] for record in rig.await_predictions(count)]
+        ids = [record["id"] for record in rig.await_predictions(300 if client == clients[0] else 500)]
         scorer.stop()
-    assert ids == [f"e{index}" for index in range(500)]
+    assert sorted(ids) == sorted(f"e{index}" for index in range(500))
 
 
 def test_a_scorer_serves_on_when_the_trainer_gains_a_label_topic(rig):
