@@ -25,12 +25,13 @@ EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 9, 5
 OUTCOMES = {"trainer": "learned", "scorer": "predicted"}
 MONITORING = [
     "consumers.monitoring.live.Live.record",
-    "consumers.monitoring.metrics.Metrics.judge",
+    "consumers.monitoring.metrics.Metrics.watch_loss",
     "consumers.monitoring.metrics.Metrics.observe",
     "consumers.monitoring.traffic.Traffic.add",
     "consumers.monitoring.traffic.Traffic.weigh_fields",
     "consumers.trainer.Trainer._quality",
-    "consumers.trainer.judged",
+    "consumers.learning.judged",
+    "stream_learner.metrics.window.Window.add",
 ]
 
 

@@ -11,11 +11,11 @@ from consumers.identity import require_own_model, require_same_model
 from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
-from consumers.queues import SCORE_ONLY
+from consumers.queues import CLUSTER_ONLY, SCORE_ONLY
 from consumers.reading import read_to_end
 from consumers.settings import Deployment
 from consumers.topics import OutputTopic, prepare_topics
-from stream_learner.checkpoints.position import Position
+from stream_learner.checkpoints.position import ByPartition, Position
 from stream_learner.errors import ConfigError, DataError
 from stream_learner.events.batch import REASONS, Rejection
 from stream_learner.pipeline import Pipeline
@@ -98,9 +98,14 @@ def read_fixes(path: Path) -> dict[str, bytes]:
 def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Position) -> Headers:
     """If the trainer reads the original under a configuration that accepts it, the replay must not be learned too."""
     topic, partition, offset = letter.about.get("source", "/0/-1").rsplit("/", 2)
-    is_read_again = int(offset) >= position.configured_at.get(topic, {}).get(int(partition), 0)
     headers = [(_REPLAY_OF, letter.place.encode()), (_REPLAY_OF_STAMP, letter.stamp.encode())]
-    return [*headers, SCORE_ONLY] if is_now_accepted and is_read_again else headers
+
+    def is_read_from(starts: ByPartition) -> bool:
+        return int(offset) >= starts.get(topic, {}).get(int(partition), 0)
+
+    if is_now_accepted and is_read_from(position.configured_at):
+        headers.append(SCORE_ONLY if is_read_from(position.clustering_configured_at) else CLUSTER_ONLY)
+    return headers
 
 
 def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) -> tuple[int, int]:

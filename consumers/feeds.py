@@ -10,7 +10,7 @@ import numpy as np
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Consumer, Offsets, Partition, Records
-from consumers.queues import BATCH, Queues, Tolerance, interleave
+from consumers.queues import BATCH, CLUSTER_ONLY, Queues, Tolerance, interleave
 from consumers.role import POLL_SECONDS, Role
 from stream_learner.checkpoints.position import Fingerprint
 from stream_learner.jit import Array
@@ -37,7 +37,7 @@ class Feed:
 
     def start(self, cluster: Cluster) -> None:
         self._queues.assign(self.offsets)
-        self.find_ends(cluster)
+        self._queues.survey(cluster.ends(self.offsets))
 
     def poll(self, wait: bool = True) -> Ready:
         """Hand out the next batch, which may be empty. Unless `wait` is set, this neither sleeps nor blocks."""
@@ -62,11 +62,7 @@ class Feed:
 
     def survey(self, cluster: Cluster) -> None:
         """Call about once a second."""
-        self._role.metrics.set("lag_events", self.find_ends(cluster))
-
-    def find_ends(self, cluster: Cluster) -> int:
-        """Note where the partitions end, and return the lag."""
-        return self._queues.survey(cluster.ends(self.offsets))
+        self._role.metrics.set("lag_events", self._queues.survey(cluster.ends(self.offsets)))
 
     def add_partitions(self, cluster: Cluster, offsets: Offsets) -> None:
         """`offsets` are the present ones, and those of any partitions that have been added."""
@@ -88,3 +84,15 @@ class Feed:
 
     def _connect(self) -> Consumer:
         return open_consumer(self._role.config.kafka, self._role.deployment.named(self._role.name))
+
+
+class ClusteringFeed(Feed):
+    """For the clusterings that read ahead of the models that wait for labels."""
+
+    def __init__(self, role: Role, stack: ExitStack, offsets: Offsets) -> None:
+        super().__init__(role, stack, offsets)
+        self._queues.skipped_headers.remove(CLUSTER_ONLY)
+
+    def survey(self, cluster: Cluster) -> None:
+        """The trainer's lag is that of the feed behind this one."""
+        self._queues.survey(cluster.ends(self.offsets))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from consumers import topics as places
-from consumers.feeds import Feed, Ready
+from consumers.feeds import ClusteringFeed, Feed, Ready
 from consumers.identity import Topics
 from consumers.joining import open_feed
 from consumers.kafka.cluster import Cluster
@@ -45,8 +45,9 @@ class Learning:
         self._configured_at = places.flat(position.configured_at)
         if len(pipeline.encoders) > 1 and (role.deployment.label_topics or position.clustering_offsets):
             offsets = self._of_events(places.clustering_offsets_of(position))
-            self._ahead = _Cursor(Feed(role, stack, offsets), pipeline.part("all"), self._recall(cluster, offsets))
-            self._ahead.feed.start(cluster)
+            feed = ClusteringFeed(role, stack, offsets)
+            feed.start(cluster)
+            self._ahead = _Cursor(feed, pipeline.part("all"), self._recall(cluster, offsets))
             pipeline = pipeline.part("labelled")
         offsets, stamper = places.offsets_of(position), Stamper(config.id, config.time_field)
         recent = self._recall(cluster, offsets)
@@ -81,7 +82,7 @@ class Learning:
         if self._ahead:
             feed = self._ahead.feed
             feed.add_partitions(cluster, self._of_events(places.with_unread_partitions(cluster, feed.offsets, topics)))
-            feed.find_ends(cluster)
+            feed.survey(cluster)
         feed = self._main.feed
         feed.add_partitions(cluster, places.with_unread_partitions(cluster, feed.offsets, topics))
         feed.survey(cluster)

@@ -91,7 +91,7 @@ def migrate(deployment: Deployment, afresh: Collection[str], is_dry_run: bool = 
         taken.fence()
         old = stored(taken.load(), deployment)
         plan, position = _plan_migration(taken, old, afresh), old.header.position
-        position = replace(position, configured_at=position.offsets) if plan.changes else position
+        position = places.configured_here(position) if plan.changes else position
         return _carry_out(taken, plan, position, "migrate", old)
 
 
@@ -122,7 +122,7 @@ def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collec
             _require_events(taken, back, old)
         if migration.differences(pipeline.config, deployment.config):
             pipeline, started_afresh = migration.migrate(pipeline, deployment.config)
-            position = _past_replays(taken, replace(position, configured_at=position.offsets))
+            position = _past_replays(taken, places.configured_here(position))
         pipeline.retune(deployment.config)
         expected = back.pipeline.events_learned or steering.anything_if_trained(taken.store)
         plan = _plan(taken, old, pipeline, expected, afresh)

@@ -15,7 +15,8 @@ from stream_learner.join.outliers import CONTEXT, without_outliers
 from stream_learner.join.table import FUTURE_MS
 
 BATCH = 4096
-SCORE_ONLY = ("stream-learner.learn", b"no")  # a header on a replayed dead letter
+# Headers on a replayed dead letter whose original is read again: by all models, or by those that wait for labels.
+SCORE_ONLY, CLUSTER_ONLY = ("stream-learner.learn", b"no"), ("stream-learner.learn", b"clusterings")
 _BUFFER_BYTES, _MOST_BUFFER_BYTES = 12 << 20, 128 << 20  # for all partitions together
 # Clients fetch up to 1 MiB of a partition at once. With room for less than two fetches, each one would end in a pause.
 _PARTITION_BYTES, _LEAST_PARTITION_BYTES = 2 << 20, 256 << 10
@@ -32,10 +33,6 @@ class Tolerance(NamedTuple):
 
     ahead_ms: float
     behind_ms: float
-
-
-def without_score_only(records: Records) -> Records:
-    return records.only(at for at, headers in enumerate(records.column("headers")) if SCORE_ONLY not in (headers or ()))
 
 
 def _offsets_of(records: Records) -> Array:
@@ -105,6 +102,7 @@ class Queues(dict[Partition, Queue]):
         super().__init__()
         self._consumer, self._replayed_topic, self._stamp, self._tolerance = consumer, replayed_topic, stamp, tolerance
         self._give_up_at: float | None = None
+        self.skipped_headers = {SCORE_ONLY, CLUSTER_ONLY}
 
     def assign(self, offsets: Offsets) -> None:
         """Read these partitions too. Those that are being read go on from where they are."""
@@ -155,13 +153,13 @@ class Queues(dict[Partition, Queue]):
             return None
         self._note_positions(polled)
         has_replays = any(topic == self._replayed_topic for topic, _ in moved)
-        return (without_score_only(polled.records) if has_replays else polled.records).column("value")
+        return (self._without_skipped(polled.records) if has_replays else polled.records).column("value")
 
     def push(self, polled: Polled) -> None:
         self._note_progress(polled)
         for partition, records in polled.by_partition(self._positions).items():
             is_replayed = partition[0] == self._replayed_topic
-            records = without_score_only(records) if is_replayed else records
+            records = self._without_skipped(records) if is_replayed else records
             if values := records.column("value"):
                 self[partition].push(records, values, *self._stamp(records, values, is_replayed))
         self._note_positions(polled)
@@ -196,6 +194,10 @@ class Queues(dict[Partition, Queue]):
     @property
     def _positions(self) -> Offsets:
         return {partition: queue.read for partition, queue in self.items()}
+
+    def _without_skipped(self, records: Records) -> Records:
+        headers = enumerate(records.column("headers"))
+        return records.only(at for at, found in headers if self.skipped_headers.isdisjoint(found or ()))
 
     def _note_positions(self, polled: Polled) -> None:
         for partition, offset in polled.offsets.items():

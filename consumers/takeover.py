@@ -70,7 +70,7 @@ class Takeover:
         )
         before = places.without_replaced_topics(head.position if head else Position(), self.topics)
         ahead = before.clustering_offsets if start == "current" else {}
-        return replace(position, clustering_offsets=ahead, fingerprints=before.fingerprints)
+        return places.configured_here(replace(position, clustering_offsets=ahead, fingerprints=before.fingerprints))
 
     def _offsets_from(self, start: str, partitions: list[Partition]) -> Offsets:
         if start == "earliest":
@@ -103,8 +103,10 @@ def _without_spare_cursor(position: Position, pipeline: Pipeline) -> Position:
     if len(pipeline.encoders) > 1:
         return position
     if set(pipeline.tasks.values()) == {"clustering"}:
-        position = replace(position, offsets=places.by_topic(places.clustering_offsets_of(position)))
-    return replace(position, clustering_offsets={})
+        offsets = places.by_topic(places.clustering_offsets_of(position))
+        configured_at = position.configured_at | position.clustering_configured_at
+        position = replace(position, offsets=offsets, configured_at=configured_at)
+    return replace(position, clustering_offsets={}, clustering_configured_at={})
 
 
 @contextmanager

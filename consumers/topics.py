@@ -118,12 +118,17 @@ def position_at(
     )
 
 
+def configured_here(position: Position) -> Position:
+    """The position, as that from which a new configuration reads."""
+    return replace(position, configured_at=position.offsets, clustering_configured_at=position.clustering_offsets)
+
+
 def without_replaced_topics(position: Position, topics: dict[str, Topic]) -> Position:
     if not (replaced := replaced_topics(position, topics)):
         return position
     kept = {
         field: {name: found for name, found in getattr(position, field).items() if name not in replaced}
-        for field in ("offsets", "clustering_offsets", "configured_at", "fingerprints")
+        for field in ("offsets", "clustering_offsets", "configured_at", "clustering_configured_at", "fingerprints")
     }
     return replace(position, **kept)
 

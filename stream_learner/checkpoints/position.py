@@ -29,6 +29,7 @@ class Position(msgspec.Struct, frozen=True):
     # With several trainers, where each "topic/partition" of events needs labels from. The above is the earliest.
     label_places: dict[str, LabelPlace] = {}
     clustering_offsets: ByPartition = {}  # where clusterings, which wait for no label, differ from `offsets`
+    clustering_configured_at: ByPartition = {}  # and where they did from `configured_at`
     fingerprints: dict[str, dict[int, Fingerprint]] = {}
     former_ids: dict[str, list[str]] = {}  # that each topic had while it held the same records
     former_configs: list[str] = []  # digests of the configurations that commands have replaced

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from consumers import queues
-from consumers.queues import SCORE_ONLY
+from consumers.queues import CLUSTER_ONLY, SCORE_ONLY
 from tests.support import late
 from tests.support.simulation import EVENTS, LABELS, RETRIES
 
@@ -55,7 +55,8 @@ def test_empty_partitions_markers_and_replays_hold_nothing_back(simulate):
     run = simulate((4, 0))
     run.send(EVENTS, backlog(5000), partition=0)
     run.send(EVENTS, [{"id": 0, "time": START, "is_marker": True}] * 3, partition=1)
-    run.send(RETRIES, [{"id": -1, "time": START}, {"id": -2, "time": START, "headers": [SCORE_ONLY]}])
+    skipped = [{"id": -2, "time": START, "headers": [header]} for header in (SCORE_ONLY, CLUSTER_ONLY)]
+    run.send(RETRIES, [{"id": -1, "time": START}, *skipped])
     assert sorted(run.run(5001)) == list(range(-1, 5000))
     assert run.seconds < 2
     assert run.feed.offsets == run.topics.ends(run.topics.records)

@@ -2,7 +2,7 @@
 
 import time
 
-from consumers import operations, steering
+from consumers import dead_letters, operations, steering
 from tests.support import streams
 from tests.support.rig import wait_for
 
@@ -10,9 +10,9 @@ SEGMENTS = {"segments": {"kind": "kmeans", "k": 3}}
 BOTH = {"main": {"kind": "logistic"}} | SEGMENTS
 
 
-def configure(rig, models, **service):
+def configure(rig, models, features=streams.FEATURES, **service):
     label = streams.LABEL | {"topic": f"{rig.name}.labels", "wait": "1h", "missing": "no"}
-    rig.configure(streams.config(label=label, models=models), **service)
+    rig.configure(streams.config(features=features, label=label, models=models), **service)
 
 
 def send(rig, first, count, **where):
@@ -60,3 +60,21 @@ def test_commands_keep_the_clusterings_place(rig):
     rig.start("trainer")
     send(rig, 101, 1)
     await_clustered(rig, 102)
+
+
+def test_a_replay_teaches_the_clusterings_that_had_passed_its_original(rig):
+    configure(rig, BOTH)
+    rig.create_topic()
+    rig.create_topic(f"{rig.name}.labels")
+    service = rig.start("run")
+    rig.produce(streams.records([event | {"c": "high"} for event in streams.events(20, first_id=100)]))
+    send(rig, 0, 100)
+    await_clustered(rig, 100)
+    rig.await_predictions(100)
+    service.stop()
+
+    configure(rig, BOTH, streams.FEATURES | {"number": ["a", "b"]})
+    operations.migrate(rig.deployment, ["segments"])
+    assert dead_letters.replay(rig.deployment, None, {}) == (20, 0)
+    rig.start("trainer")
+    await_clustered(rig, 20)
