@@ -74,7 +74,7 @@ class Learning:
         return replace(
             position,
             clustering_offsets=places.by_topic(ahead),
-            fingerprints=places.by_topic(places.flat(position.fingerprints) | fingerprints),
+            fingerprints=places.overlaid(position.fingerprints, places.by_topic(fingerprints)),
         )
 
     def survey(self, cluster: Cluster, topics: Topics) -> None:

@@ -17,7 +17,7 @@ from consumers import topics as places
 from consumers.group import ScorerGroup
 from consumers.kafka import open_consumer, open_producer
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Producer, Records
+from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Partition, Producer, Records
 from consumers.monitoring.traffic import Traffic
 from consumers.reading import recall
 from consumers.role import POLL_SECONDS, Every, Role
@@ -32,6 +32,7 @@ from stream_learner.predictions import Predictions, Record
 
 _BATCH = 10_000
 _encode = msgspec.json.Encoder().encode
+Runs = list[tuple[Partition, int]]
 
 
 class Scorer(Role):
@@ -150,12 +151,11 @@ class Scorer(Role):
         if is_resent.any():  # the original of a replay was rejected, and taught nothing
             is_resent &= np.array(records.column("topic")) != self.deployment.retries
         self._resent = int(is_resent.sum())
-        sources, is_learned = _places(records, moved, learned)
-        answers = predictions.records(sources, is_learned | is_resent, self._event_times(records))
+        offsets, runs = records.column("offset"), _runs(records, moved)
+        sources, is_seen = _sources(offsets, runs), _is_before(offsets, runs, learned) | is_resent
+        answers = predictions.records(sources, is_seen, self._event_times(records))
         if position.clustering_offsets:
-            _mark_clustered(
-                answers, _places(records, moved, places.clustering_offsets_of(position))[1], served.pipeline
-            )
+            _mark_clustered(answers, _is_before(offsets, runs, places.clustering_offsets_of(position)), served.pipeline)
         values = list(map(_encode, answers))
         keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
         producer.send(self._predictions.name, values, keys)
@@ -231,17 +231,26 @@ class Scorer(Role):
             self._recognise(cluster, stored)
 
 
-def _places(records: Records, moved: Offsets, learned: Offsets) -> tuple[list[str], Array]:
-    """Each record's source, and whether the model has learned it."""
-    sources, ahead, first = list[str](), np.array(offsets := records.column("offset")), 0
-    runs = [(partition, len(offsets)) for partition in moved]
-    if len(runs) > 1:
-        runs = [(partition, len(list(run))) for partition, run in groupby(records.partitions())]
+def _runs(records: Records, moved: Offsets) -> Runs:
+    """The stretches of records that come from one partition, each with its length."""
+    if len(moved) == 1:
+        return [(partition, len(records.messages)) for partition in moved]
+    return [(partition, len(list(run))) for partition, run in groupby(records.partitions())]
+
+
+def _sources(offsets: list[int], runs: Runs) -> list[str]:
+    """As `Records.sources`, without asking each record for its topic and partition."""
+    sources: list[str] = []
     for (topic, index), length in runs:
-        end, prefix = first + length, f"{topic}/{index}/"
-        sources += [f"{prefix}{offset}" for offset in offsets[first:end]]
-        ahead[first:end], first = ahead[first:end] - learned.get((topic, index), 0), end
-    return sources, ahead < 0
+        prefix = f"{topic}/{index}/"
+        sources += [f"{prefix}{offset}" for offset in offsets[len(sources) : len(sources) + length]]
+    return sources
+
+
+def _is_before(offsets: list[int], runs: Runs, learned: Offsets) -> Array:
+    """Whether a model that has read up to `learned` has read each record."""
+    ends = np.array([learned.get(partition, 0) for partition, _ in runs], np.int64)
+    return np.array(offsets, np.int64) < ends.repeat([length for _, length in runs] or 0)
 
 
 def _mark_clustered(answers: list[Record], is_clustered: Array, pipeline: Pipeline) -> None:

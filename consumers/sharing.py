@@ -6,7 +6,6 @@ that it started from. If not, it drops what it learned since, so the group's tim
 
 import time
 from contextlib import ExitStack, closing, suppress
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,10 +30,6 @@ _LAST_COMMIT_SECONDS = 2
 
 def _key(partition: Partition) -> str:
     return "{}/{}".format(*partition)
-
-
-def _overlaid(stored: dict[str, dict[int, Any]], own: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any]]:
-    return {topic: stored.get(topic, {}) | own.get(topic, {}) for topic in stored | own}
 
 
 def _earliest(needs: list[LabelPlace]) -> LabelPlace:
@@ -179,14 +174,14 @@ class SharingTrainer(Trainer):
 
     def _whole_position(self) -> Position:
         stored, own = self._stored_position, self._position
-        offsets = _overlaid(stored.offsets, own.offsets)
+        offsets = places.overlaid(stored.offsets, own.offsets)
         whole = replace(
             stored,
             offsets=offsets,
             topic_ids=own.topic_ids,
             former_ids=own.former_ids,
-            clustering_offsets=_overlaid(stored.clustering_offsets, own.clustering_offsets),
-            fingerprints=_overlaid(stored.fingerprints, own.fingerprints),
+            clustering_offsets=places.overlaid(stored.clustering_offsets, own.clustering_offsets),
+            fingerprints=places.overlaid(stored.fingerprints, own.fingerprints),
         )
         for name in self.deployment.label_topics:
             ours = dict.fromkeys(map(_key, self._partitions), LabelPlace(own.offsets[name], own.label_floor))

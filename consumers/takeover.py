@@ -103,8 +103,8 @@ def _without_spare_cursor(position: Position, pipeline: Pipeline) -> Position:
     if len(pipeline.encoders) > 1:
         return position
     if set(pipeline.tasks.values()) == {"clustering"}:
-        offsets = places.by_topic(places.clustering_offsets_of(position))
-        configured_at = position.configured_at | position.clustering_configured_at
+        offsets = places.overlaid(position.offsets, position.clustering_offsets)
+        configured_at = places.overlaid(position.configured_at, position.clustering_configured_at)
         position = replace(position, offsets=offsets, configured_at=configured_at)
     return replace(position, clustering_offsets={}, clustering_configured_at={})
 

@@ -91,6 +91,11 @@ def by_topic(values: dict[Partition, Value]) -> dict[str, dict[int, Value]]:
     return found
 
 
+def overlaid(below: dict[str, dict[int, Value]], above: dict[str, dict[int, Value]]) -> dict[str, dict[int, Value]]:
+    """Each partition's value from `above`, or else from `below`."""
+    return {topic: below.get(topic, {}) | above.get(topic, {}) for topic in below | above}
+
+
 def offsets_of(position: Position) -> Offsets:
     return flat(position.offsets)
 
