@@ -34,7 +34,9 @@ def test_a_backlog_comes_in_time_order_in_bounded_memory_and_across_restarts(sim
     assert sorted(order) == list(range(60_000))
 
 
-@pytest.mark.parametrize("wild", [-1, 0, START + 20 * 3_600_000, START + late.YEARS_MS])
+@pytest.mark.parametrize(
+    "wild", [-1, 0, START + 20 * 3_600_000, START + late.YEARS_MS], ids=["none", "epoch", "hours ahead", "years ahead"]
+)
 def test_wild_and_missing_timestamps_move_nothing_else(simulate, wild):
     run, events = simulate((4, 0)), backlog(20_000)
     odd = {*range(100), *range(5000, 5200), 9000, 12_000}
