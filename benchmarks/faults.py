@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from consumers.local.servers import local_servers
-from tests.support.faults import weather
-from tests.support.rig import CLIENTS, Rig
+from harness.faults import weather
+from harness.rig import CLIENTS, Rig
 
 
 def main():

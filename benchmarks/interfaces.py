@@ -19,9 +19,9 @@ from benchmarks.service import loop_rates, rates
 from benchmarks.workloads import Workload
 from consumers.local.servers import HOST, local_servers
 from consumers.service import Service
+from harness.rig import Rig
 from stream_learner import Pipeline
-from stream_learner.learners import KINDS, learner_class
-from tests.support.rig import Rig
+from stream_learner.learners.registry import KINDS, learner_class
 
 STREAMS = {"narrow": "elec2", "wide": "covtype", "text": "sms_spam"}
 BACKLOG, SECONDS = 600_000, 0.4  # each cell has about that much work, so slow kinds get fewer events

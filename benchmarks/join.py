@@ -16,7 +16,7 @@ from benchmarks.library import print_table
 from benchmarks.service import rates
 from benchmarks.workloads import Workload
 from consumers.local.servers import local_servers
-from tests.support.rig import Rig, wait_for
+from harness.rig import Rig, wait_for
 
 SPAN_MS, STEP, TIMED_EVENTS = 1_800_000, 200_000, 4_000_000
 

@@ -26,8 +26,8 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from benchmarks.library import in_batches, microseconds
 from benchmarks.workloads import Workload
 from stream_learner import Pipeline
-from stream_learner.learners import KINDS, learner_class
-from stream_learner.state import Table
+from stream_learner.core.state import Table
+from stream_learner.learners.registry import KINDS, learner_class
 
 STREAMS = ["weather", "adult", "bike_sharing"]  # numeric, mixed, and mixed with a number to predict
 EVENTS = 10_000
@@ -124,7 +124,7 @@ def row(kind, name):
     ours, learner = quality(workload, model.learn(records).score), model.learners["main"]
     speed = 1e6 / microseconds(in_batches(config), records)
     peer, peer_quality, peer_speed, peer_size = run_river(NEAREST.get(kind, kind), name)
-    sizes = bytes_in_use(learner.state), learner.most_bytes(model.config.most_classes), peer_size
+    sizes = bytes_in_use(learner.state), learner.most_bytes(model.task.max_classes), peer_size
     figures = speed, peer_speed, speed / peer_speed, *(size / 1024 for size in sizes)
     return [name, f"`{kind}`", peer, ours, peer_quality, *(f"{float(f'{figure:.2g}'):,.10g}" for figure in figures)]
 

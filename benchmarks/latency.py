@@ -16,10 +16,9 @@ from benchmarks.library import print_table
 from benchmarks.workloads import Workload
 from consumers.kafka import open_consumer, open_producer
 from consumers.local.servers import local_servers
+from harness.rig import CLIENTS, Rig
 from stream_learner import Pipeline
-from stream_learner.checkpoints import format
-from stream_learner.state import state_bytes
-from tests.support.rig import CLIENTS, Rig
+from stream_learner.core.state import state_bytes
 
 RATE, SECONDS, WARM_UP_SECONDS = 2000, 20, 4
 BARE_PAUSES = (0, 0, 0.002, 0.005)  # the best counts; the first run also warms the broker up
@@ -109,9 +108,9 @@ def checkpoint(bits=22):
 
     for first in range(0, 2 << bits, 1 << 20):
         learn(first, 1 << 20)
-    table, since = pipeline.state["models/main/table"], format.clocks(pipeline)
+    table, since = pipeline.state["models/main/table"], pipeline.clocks()
     learn(0, (1 << bits) // 100)
-    start, delta = time.perf_counter(), format.encode(pipeline, since=since)
+    start, delta = time.perf_counter(), pipeline.checkpoint(since=since).encode()
     seconds, touched = time.perf_counter() - start, len(table.changed_since(since["models/main/table"]))
     return {
         "slots touched": f"{touched / 2**bits:.2%}",

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.library import print_table
+from consumers.admin.status import status
 from consumers.local.servers import local_servers
-from consumers.status import status
-from tests.support import streams
-from tests.support.rig import Rig, wait_for
+from harness import streams
+from harness.rig import Rig, wait_for
 
 STEP = 100_000
 OUTAGE_SECONDS = 60

@@ -19,7 +19,7 @@ from benchmarks.service import rates
 from benchmarks.workloads import Workload
 from consumers.local.servers import HOST, local_servers
 from consumers.service import Service
-from tests.support.rig import Rig, get
+from harness.rig import Rig, get
 
 EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 9, 5
 OUTCOMES = {"trainer": "learned", "scorer": "predicted"}
@@ -27,11 +27,11 @@ MONITORING = [
     "consumers.monitoring.live.Live.record",
     "consumers.monitoring.metrics.Metrics.watch_loss",
     "consumers.monitoring.metrics.Metrics.observe",
-    "consumers.monitoring.traffic.Traffic.add",
-    "consumers.monitoring.traffic.Traffic.weigh_fields",
-    "consumers.trainer.Trainer._quality",
-    "consumers.learning.judged",
-    "stream_learner.metrics.window.Window.add",
+    "consumers.scorer.traffic.Traffic.watch_scores",
+    "consumers.scorer.traffic.Traffic.weigh_fields",
+    "consumers.trainer.trainer.Trainer._quality",
+    "stream_learner.pipeline.predictions.Output.judged",
+    "stream_learner.metrics.window.RollingWindow.add",
 ]
 
 
@@ -39,6 +39,9 @@ def cut_out_monitoring(stack):
     """One counter stays, to follow the progress by."""
     for name in MONITORING:
         stack.enter_context(patch(name, lambda *_: None))
+    stack.enter_context(
+        patch("consumers.scorer.traffic.Traffic.watched", lambda _, reader, events: reader.decode(events))
+    )
     count = lambda metrics, predictions, config, **outcomes: metrics.count_outcomes(**outcomes)  # noqa: E731
     stack.enter_context(patch("consumers.monitoring.metrics.Metrics.count_events", count))
 

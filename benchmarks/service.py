@@ -19,8 +19,8 @@ from benchmarks.library import print_table
 from benchmarks.workloads import Workload
 from consumers.kafka import open_consumer, open_producer
 from consumers.local.servers import local_servers
-from consumers.role import Every
-from tests.support.rig import CLIENTS, Rig, wait_for
+from consumers.runtime.role import Every
+from harness.rig import CLIENTS, Rig, wait_for
 
 COPIES = {"librdkafka": 50, "kafka-python": 15}
 PEER_EVENTS = 250_000

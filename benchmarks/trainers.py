@@ -10,8 +10,7 @@ import psutil
 from benchmarks.library import print_table
 from benchmarks.workloads import Workload
 from consumers.local.servers import local_servers
-from stream_learner.metrics.measures import judged, losses
-from tests.support.rig import Rig, wait_for
+from harness.rig import Rig, wait_for
 
 EVENTS, PARTITIONS, STEPS, TIMED_COPIES = 1_000_000, 8, 20, 5
 MODELS = {"main": {"kind": "logistic"}, "bayes": {"kind": "naive_bayes"}, "segments": {"kind": "kmeans"}}
@@ -83,7 +82,7 @@ def main():
             with Rig(servers.addresses, Path(folder)) as rig:
                 cpu, rate = cost(rig, bank, records, count)
             results = model.predict(held_out)
-            means = {name: losses(o.task, judged(o, results.targets)).mean() for name, o in results.outputs.items()}
+            means = {name: o.losses(results.targets).mean() for name, o in results.outputs.items()}
             found[count] = {"held-out log loss": means["main"], "naive Bayes' log loss": means["bayes"]}
             found[count] |= {
                 "k-means cost": means["segments"],

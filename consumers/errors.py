@@ -1,6 +1,6 @@
 """Errors of the service."""
 
-from stream_learner.errors import StreamLearnerError
+from stream_learner.core.errors import StreamLearnerError
 
 
 class ServiceError(StreamLearnerError):

@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from consumers.errors import ServiceError
-from consumers.evaluator import Evaluator
+from consumers.evaluator.evaluator import Evaluator
 from consumers.kafka import client_name
 from consumers.monitoring.metrics import Metrics
 from consumers.monitoring.server import serving
-from consumers.role import Role
-from consumers.scorer import Scorer
-from consumers.settings import Deployment
-from consumers.sharing import SharingTrainer
-from consumers.trainer import Trainer
-from stream_learner.branch import unmergeable
-from stream_learner.config import Config
-from stream_learner.pipeline import Pipeline
+from consumers.runtime.role import Role
+from consumers.scorer.scorer import Scorer
+from consumers.topics.deployment import Deployment
+from consumers.trainer.sharing import SharingTrainer
+from consumers.trainer.trainer import Trainer
+from stream_learner.pipeline.config import Config
+from stream_learner.pipeline.merging import unmergeable
+from stream_learner.pipeline.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 ROLES: dict[str, type[Role]] = {role.name: role for role in (Trainer, Scorer, Evaluator)}

@@ -8,11 +8,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from stream_learner.errors import DataError
+from stream_learner.core.errors import DataError
+from stream_learner.core.jit import Array
 from stream_learner.fitting import Schedule, fit, in_memory
-from stream_learner.fitting.passes import learned
-from stream_learner.jit import Array
-from stream_learner.pipeline import Pipeline, Predictions
+from stream_learner.offline.fitting.passes import learned
+from stream_learner.pipeline.pipeline import Pipeline
+from stream_learner.pipeline.predictions import Predictions
 
 _TARGET = "\N{BULLSEYE}"  # a label field that no table has
 

@@ -87,7 +87,7 @@ def addresses(local_program):
 
 @pytest.fixture
 def rig(addresses, tmp_path):
-    from tests.support.rig import Rig
+    from harness.rig import Rig
 
     with Rig(addresses, tmp_path) as rig:
         yield rig

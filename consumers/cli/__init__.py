@@ -9,7 +9,7 @@ import typer
 from consumers.cli import local, operating, roles, topics, versions
 from stream_learner.cli import commands, learning, validating
 from stream_learner.cli.terminal import say
-from stream_learner.errors import StreamLearnerError
+from stream_learner.core.errors import StreamLearnerError
 
 app = typer.Typer(
     help="Online learning from files and from Kafka.",

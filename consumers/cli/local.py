@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from stream_learner.cli.terminal import AsJson, announce_compiling, say
-from stream_learner.errors import ConfigError
+from stream_learner.core.errors import ConfigError
 
 app = typer.Typer()
 _PANEL = "On this machine"
@@ -20,7 +20,7 @@ _PANEL = "On this machine"
 def servers(as_json: AsJson = False) -> None:
     """Run Kafka and Redis on loopback until interrupted. Their data is then deleted."""
     from consumers.local.servers import local_servers
-    from consumers.signals import stop_on_signals, wait_for_stop
+    from consumers.runtime.signals import stop_on_signals, wait_for_stop
 
     stopping = stop_on_signals()
     with local_servers() as running:
@@ -42,14 +42,14 @@ def demo(
     """Start the servers, the service and a live stream, and show how the models do."""
     from ruamel.yaml import YAML
 
+    from consumers.admin.publishing import file_events
     from consumers.local import clicks, demo
     from consumers.monitoring import logs
-    from consumers.publishing import file_events
-    from consumers.signals import stop_on_signals
-    from stream_learner.config import load_config
-    from stream_learner.events import sampling
-    from stream_learner.events.files import EventFile
-    from stream_learner.events.options import FileOptions
+    from consumers.runtime.signals import stop_on_signals
+    from stream_learner.events.files.event_file import EventFile
+    from stream_learner.events.files.options import FileOptions
+    from stream_learner.offline.guessing import configuration as sampling
+    from stream_learner.pipeline.config import load_config
 
     if label and not data:
         raise ConfigError("--label names a field of the file that --data gives")

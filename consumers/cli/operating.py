@@ -10,7 +10,7 @@ import typer
 from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show, warn
 
 if TYPE_CHECKING:
-    from consumers.operations import Outcome
+    from consumers.admin.operations import Outcome
 
 app = typer.Typer()
 _PANEL = "Operating"
@@ -34,8 +34,8 @@ def report(outcome: "Outcome") -> None:
 @app.command(rich_help_panel=_PANEL)
 def status(config: ConfigPath, as_json: AsJson = False) -> None:
     """Show the stored model's version, and how far the trainer and the scorers lag."""
-    from consumers.settings import Deployment
-    from consumers.status import status
+    from consumers.admin.status import status
+    from consumers.topics.deployment import Deployment
 
     show(status(Deployment.load(config)), as_json)
 
@@ -47,15 +47,14 @@ def pull(
     version: Annotated[int | None, typer.Option(min=1, help="A kept version. Default: the newest.")] = None,
 ) -> None:
     """Save the model in Redis to a file."""
-    from consumers import versions
-    from consumers.settings import Deployment
-    from stream_learner.checkpoints import files
+    from consumers.admin import versions
+    from consumers.topics.deployment import Deployment
 
     protect_inputs([output], [config])
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
         loaded = versions.load(store, deployment, version)
-    files.save(loaded.pipeline, output, loaded.header.version, loaded.header.position)
+    loaded.pipeline.save(output, loaded.header.version, loaded.header.position)
     say(f"Saved version {loaded.header.version}, with {loaded.pipeline.events_learned:,} events learned, to {output}.")
 
 
@@ -70,11 +69,11 @@ def push(
     afresh: Afresh = None,
 ) -> None:
     """Put a model file in the place of the model in Redis."""
-    from consumers import operations
-    from consumers.settings import Deployment
-    from stream_learner.checkpoints import files
+    from consumers.admin import operations
+    from consumers.topics.deployment import Deployment
+    from stream_learner.pipeline.pipeline import Pipeline
 
-    deployment, (pipeline, header) = Deployment.load(config), files.load(model)
+    deployment, (pipeline, header) = Deployment.load(config), Pipeline.load_with_header(model)
     chosen = start or ("model" if header.position.offsets else "current")
     done = operations.push(deployment, pipeline, header.position, chosen, afresh or [])
     say(f"The model is now version {done.version}. Learning goes on from: {chosen}.")
@@ -88,8 +87,8 @@ def reset(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
     """Put a model that has learned nothing in the place of the model in Redis."""
-    from consumers import operations
-    from consumers.settings import Deployment
+    from consumers.admin import operations
+    from consumers.topics.deployment import Deployment
 
     deployment = Deployment.load(config)
     if sys.stdin.isatty() and not yes:
@@ -107,8 +106,8 @@ def resume(
     ] = False,
 ) -> None:
     """Keep the model, and go on past events that Kafka no longer has, or in another topic."""
-    from consumers import operations
-    from consumers.settings import Deployment
+    from consumers.admin import operations
+    from consumers.topics.deployment import Deployment
 
     skipped = operations.resume(Deployment.load(config), same_records)
     say(f"Skipped {skipped['trainer']:,} offsets for the trainer and {skipped['scorer']:,} for the scorers.")
@@ -121,8 +120,8 @@ def migrate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
 ) -> None:
     """Fit the model in Redis to a changed configuration, keeping what it has learned."""
-    from consumers import operations
-    from consumers.settings import Deployment
+    from consumers.admin import operations
+    from consumers.topics.deployment import Deployment
 
     done = operations.migrate(Deployment.load(config), afresh or [], dry_run)
     say(f"{'Would migrate' if dry_run else 'Migrated'}: {'; '.join(done.changes) or 'nothing had changed'}.")

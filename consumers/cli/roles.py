@@ -21,12 +21,12 @@ def _command(*roles: str) -> Callable[..., None]:
         metrics_host: Annotated[str, typer.Option(help="0.0.0.0 opens the port to other machines.")] = "127.0.0.1",
         log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
     ) -> None:
-        from consumers.signals import stop_on_signals, wait_for_stop
+        from consumers.runtime.signals import stop_on_signals, wait_for_stop
 
         stopping = stop_on_signals()
         from consumers.monitoring import logs
         from consumers.service import Service, log
-        from consumers.settings import Deployment
+        from consumers.topics.deployment import Deployment
 
         logs.configure(log_json)
         announce_compiling(log.info)

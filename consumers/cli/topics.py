@@ -10,19 +10,10 @@ from typing import Annotated
 
 import typer
 
-from stream_learner.cli.terminal import (
-    AsJson,
-    ConfigPath,
-    DataPath,
-    printable,
-    progress,
-    reads_a_file,
-    say,
-    show,
-    warn,
-)
-from stream_learner.errors import ConfigError, DataError, Unavailable
-from stream_learner.events.options import FileOptions
+from stream_learner.cli.terminal import AsJson, ConfigPath, DataPath, progress, reads_a_file, say, show, warn
+from stream_learner.core.errors import ConfigError, DataError, Unavailable
+from stream_learner.core.text import printable
+from stream_learner.events.files.options import FileOptions
 
 app = typer.Typer()
 _PANEL = "Topics"
@@ -35,8 +26,8 @@ Reason = Annotated[str | None, typer.Option(help="Only those with this reason, s
 def topics(config: ConfigPath, partitions: Partitions = None) -> None:
     """Create those of the pipeline's topics that are absent, those of events and labels too."""
     from consumers.kafka.cluster import Cluster
-    from consumers.settings import Deployment
-    from consumers.topics import create_inputs, prepare_topics
+    from consumers.topics.deployment import Deployment
+    from consumers.topics.positions import create_inputs, prepare_topics
 
     deployment = Deployment.load(config)
     with closing(Cluster(deployment.config.kafka)) as cluster:
@@ -56,10 +47,10 @@ def publish(
     partitions: Partitions = None,
 ) -> None:
     """Send a file's events to the events topic. From a pipe, they are sent as they come."""
-    from consumers.publishing import Publisher, file_events
-    from consumers.settings import Deployment
-    from stream_learner.events.files import EventFile
-    from stream_learner.events.pipes import EventPipe, is_pipe
+    from consumers.admin.publishing import Publisher, file_events
+    from consumers.topics.deployment import Deployment
+    from stream_learner.events.files.event_file import EventFile
+    from stream_learner.events.files.pipes import EventPipe, is_pipe
 
     deployment = Deployment.load(config)
     label = deployment.config.label
@@ -100,8 +91,8 @@ def tail(
     ] = None,
 ) -> None:
     """Print the last few predictions, and new ones as they come."""
-    from consumers.reading import follow
-    from consumers.settings import Deployment
+    from consumers.topics.deployment import Deployment
+    from consumers.topics.reading import follow
 
     deployment, left = Deployment.load(config), count or sys.maxsize
     for values in follow(deployment, deployment.predictions, None if from_start else count or _TAIL_LINES):
@@ -121,9 +112,9 @@ def list_dead_letters(
     as_json: AsJson = False,
 ) -> None:
     """Count the dead letters that were not replayed, by reason and field."""
-    from consumers import dead_letters
     from consumers.kafka.cluster import Cluster
-    from consumers.settings import Deployment
+    from consumers.topics import dead_letters
+    from consumers.topics.deployment import Deployment
 
     deployment = Deployment.load(config)
     counts: dict[str, Counter[str]] = {}
@@ -145,8 +136,8 @@ def replay(
     fixes: Annotated[Path | None, typer.Option(help="Output of `dead-letters --records`, with mended values.")] = None,
 ) -> None:
     """Send through again, once, the dead letters that the stored model now accepts."""
-    from consumers import dead_letters
-    from consumers.settings import Deployment
+    from consumers.topics import dead_letters
+    from consumers.topics.deployment import Deployment
 
     sent, left = dead_letters.replay(Deployment.load(config), reason, dead_letters.read_fixes(fixes) if fixes else {})
     say(f"Replayed {sent:,} dead letters. {left:,} stay, because they would be rejected again or were cut.")

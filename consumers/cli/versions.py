@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from consumers.cli.operating import Afresh, report
-from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, short, show
-from stream_learner.errors import ConfigError
+from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, show
+from stream_learner.core.errors import ConfigError
+from stream_learner.core.text import short
 
 app = typer.Typer()
 _PANEL = "Versions and challengers"
@@ -29,16 +30,15 @@ def versions(
     from rich.table import Table
     from rich.text import Text
 
-    from consumers.settings import Deployment
-    from consumers.versions import judged_only_as_served, listing
-    from stream_learner.metrics.window import HEADLINES
+    from consumers.admin.versions import judged_only_as_served, listing
+    from consumers.topics.deployment import Deployment
 
     rows = listing(deployment := Deployment.load(config))
     if as_json:
         print(json.dumps(rows))
         return
     settings, unjudged = deployment.config, judged_only_as_served(deployment)
-    metrics = {model: HEADLINES[settings.task_of(model)] for model in settings.models if model not in unjudged}
+    metrics = {model: settings.task_of(model).headline for model in settings.models if model not in unjudged}
     headers = (f"{model}\n{title}" for model, (_, title) in metrics.items())
     table = Table("version", "UTC", "learned", *headers, "", box=None, pad_edge=False)
     shown = rows if every else _spread(rows)
@@ -70,8 +70,8 @@ def rollback(
     afresh: Afresh = None,
 ) -> None:
     """Serve an old version, and learn on from it. Ends any pin."""
-    from consumers import operations
-    from consumers.settings import Deployment
+    from consumers.admin import operations
+    from consumers.topics.deployment import Deployment
 
     if skip == relearn:
         raise ConfigError("give either --skip, to pass over the events since that version, or --relearn")
@@ -84,8 +84,8 @@ def rollback(
 @app.command(rich_help_panel=_PANEL)
 def pin(config: ConfigPath, version: Version) -> None:
     """Serve one version until `unpin`, while learning goes on."""
-    from consumers import steering
-    from consumers.settings import Deployment
+    from consumers.admin import steering
+    from consumers.topics.deployment import Deployment
 
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
@@ -96,8 +96,8 @@ def pin(config: ConfigPath, version: Version) -> None:
 @app.command(rich_help_panel=_PANEL)
 def unpin(config: ConfigPath) -> None:
     """Serve the newest version again."""
-    from consumers import steering
-    from consumers.settings import Deployment
+    from consumers.admin import steering
+    from consumers.topics.deployment import Deployment
 
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
@@ -108,8 +108,8 @@ def unpin(config: ConfigPath) -> None:
 @app.command(rich_help_panel=_PANEL)
 def promote(config: ConfigPath, name: Annotated[str, typer.Argument(help="One of the configured models.")]) -> None:
     """Make another model the one that answers, with no restart."""
-    from consumers import steering
-    from consumers.settings import Deployment
+    from consumers.admin import steering
+    from consumers.topics.deployment import Deployment
 
     deployment = Deployment.load(config)
     with closing(deployment.store()) as store:
@@ -131,8 +131,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show what a kept version predicts for one event, and what each field adds."""
-    from consumers import versions
-    from consumers.settings import Deployment
+    from consumers.admin import versions
+    from consumers.topics.deployment import Deployment
 
     announce_compiling()
     deployment = Deployment.load(config)

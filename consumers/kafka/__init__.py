@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 
 from consumers.kafka.interface import Consumer, Producer
-from stream_learner.connections import Kafka
-from stream_learner.errors import ConfigError
+from stream_learner.config.service import Kafka
+from stream_learner.core.errors import ConfigError
 
 
 def client_name(settings: Kafka) -> str:

@@ -12,7 +12,7 @@ from consumers.errors import ServiceError
 from consumers.kafka.deadlines import Result, close_quietly, in_time
 from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition, Topic
 from consumers.kafka.kafka_python import connection, explained
-from stream_learner.connections import Kafka
+from stream_learner.config.service import Kafka
 
 _LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to
 

@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from stream_learner.checkpoints.position import Fingerprint
-from stream_learner.connections import Kafka
-from stream_learner.jit import Array
+from stream_learner.config.service import Kafka
+from stream_learner.core.jit import Array
 
 REQUEST_SECONDS = 10
 METADATA_SECONDS = 10  # how soon added partitions are noticed

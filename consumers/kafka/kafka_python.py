@@ -27,8 +27,8 @@ from consumers.kafka.interface import (
     Topic,
     batch_bytes,
 )
-from stream_learner.connections import Kafka
-from stream_learner.errors import Unavailable
+from stream_learner.config.service import Kafka
+from stream_learner.core.errors import Unavailable
 
 # The clients accept this option but do not pass it to their metadata requests, which would bring a deleted topic back.
 ClusterMetadata.DEFAULT_CONFIG["allow_auto_create_topics"] = False

@@ -26,7 +26,7 @@ from consumers.kafka.interface import (
     Topic,
     batch_bytes,
 )
-from stream_learner.connections import Kafka
+from stream_learner.config.service import Kafka
 
 
 def _connection(settings: Kafka) -> dict[str, Any]:

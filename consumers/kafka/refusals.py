@@ -1,7 +1,7 @@
 """The errors of Kafka's protocol that waiting does not mend, by their code, which both clients report."""
 
 from consumers.errors import ServiceError
-from stream_learner.errors import StreamLearnerError, Unavailable
+from stream_learner.core.errors import StreamLearnerError, Unavailable
 
 _RIGHTS = "check kafka.sasl, and the account's ACLs against docs/deployment.md"
 _TIMEOUT = "service.failover_seconds is outside what the brokers allow"

@@ -17,15 +17,16 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from consumers.admin.publishing import Publisher
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
 from consumers.local.servers import HOST, local_servers
-from consumers.publishing import Publisher
 from consumers.service import ROLES, Service
-from consumers.settings import Deployment
-from consumers.topics import create_inputs
-from stream_learner.cli.terminal import printable, say
-from stream_learner.config import Config, load_config
+from consumers.topics.deployment import Deployment
+from consumers.topics.positions import create_inputs
+from stream_learner.cli.terminal import say
+from stream_learner.core.text import printable
+from stream_learner.pipeline.config import Config, load_config
 
 Chunk: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
 _LONGEST_DELAY_SECONDS = 1.2

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_learner.cli.terminal import say
-from stream_learner.errors import StreamLearnerError
+from stream_learner.core.errors import StreamLearnerError
 
 # Not 4.3 or 4.4: they drop the marker that ends a transaction while its partition has no leader.
 KAFKA_VERSION = "4.2.2"

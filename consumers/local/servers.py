@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from consumers.kafka.cluster import Cluster
 from consumers.local.programs import LocalServerError, kafka_classpath, program
-from stream_learner.connections import Kafka
-from stream_learner.errors import Unavailable
+from stream_learner.config.service import Kafka
+from stream_learner.core.errors import Unavailable
 
 HOST = "127.0.0.1"
 _START_SECONDS = 120

@@ -8,10 +8,8 @@ from importlib.resources import files
 from typing import Any
 
 from consumers.monitoring.metrics import Metrics
-from consumers.promotion import rivals
-from consumers.role import Role
-from stream_learner.config import Config
-from stream_learner.metrics.window import HEADLINES
+from consumers.runtime.role import Role
+from stream_learner.pipeline.config import Config
 
 # path: package, file and type
 FILES = {
@@ -33,8 +31,8 @@ def read_file(path: str) -> bytes:
 class Live:
     def __init__(self, config: Config, metrics: Metrics, roles: Sequence[Role]) -> None:
         self._config, self._metrics, self._roles = config, metrics, roles
-        self._models = rivals(config)
-        self._metric, self._title = HEADLINES[config.task_of(self._models[0])]
+        self._models = config.contenders
+        self._metric, self._title = config.task_of(self._models[0]).headline
         self._samples: deque[dict[str, Any]] = deque(maxlen=_SAMPLES)
 
     def record(self, closing: threading.Event) -> None:

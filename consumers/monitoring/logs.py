@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from datetime import UTC, datetime
 
-from stream_learner.cli.terminal import printable
+from stream_learner.core.text import printable
 
 _QUIET_SECONDS = 10
 

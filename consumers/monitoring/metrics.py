@@ -14,12 +14,12 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from consumers.monitoring.series import series_of
-from stream_learner.config import Config, ModelConfig
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 from stream_learner.metrics.drift import LossDrift
-from stream_learner.metrics.measures import losses
-from stream_learner.metrics.window import Window
-from stream_learner.predictions import Predictions
+from stream_learner.metrics.window import RollingWindow
+from stream_learner.pipeline.config import Config, ModelConfig
+from stream_learner.pipeline.predictions import Predictions
+from stream_learner.tasks.base import Classification
 
 PREFIX = "stream_learner_"
 # name: the help text, and the labels after `pipeline` and `role`
@@ -108,7 +108,7 @@ class Metrics(Collector):
         self._config, self._role = config, ""
         self._lock = threading.Lock()
         self._values: dict[tuple[str, ...], float] = {}  # by name, role and further labels
-        self._windows: dict[tuple[str, str], Window] = {}
+        self._windows: dict[tuple[str, str], RollingWindow] = {}
         self._buckets: dict[tuple[str, str], Array] = {}  # counts and sums, by name and role
         self._flags: dict[tuple[str, str], Array] = {}
         self._loss_drifts: dict[tuple[str, str], LossDrift] = {}  # by model and stage, like the windows
@@ -187,10 +187,12 @@ class Metrics(Collector):
         if len(recent):
             self.set(name, np.count_nonzero(recent) / len(recent))
 
-    def window(self, model: str, stage: str) -> Window:
+    def window(self, model: str, stage: str) -> RollingWindow:
         with self._lock:
             if (model, stage) not in self._windows:
-                self._windows[model, stage] = Window(self._config.task_of(model), self._config.service.window)
+                self._windows[model, stage] = RollingWindow(
+                    self._config.task_of(model).scorecard, self._config.service.window
+                )
             return self._windows[model, stage]
 
     def drop_windows(self, stage: str) -> None:
@@ -199,7 +201,7 @@ class Metrics(Collector):
                 self._windows.pop((model, stage), None)
                 self._loss_drifts.pop((model, stage), None)
 
-    def windows(self) -> dict[tuple[str, str], Window]:
+    def windows(self) -> dict[tuple[str, str], RollingWindow]:
         with self._lock:
             return dict(self._windows)
 
@@ -208,8 +210,8 @@ class Metrics(Collector):
         if self._config.service.drift:
             task = self._config.task_of(model)
             if (model, stage) not in self._loss_drifts:
-                self._loss_drifts[model, stage] = LossDrift(task)
-            if self._loss_drifts[model, stage].has_risen(losses(task, rows)):
+                self._loss_drifts[model, stage] = LossDrift(is_log_loss=isinstance(task, Classification))
+            if self._loss_drifts[model, stage].has_risen(task.losses(rows)):
                 self.flag_drift("loss", model, f"{stage} loss")
 
     def flag_drift(self, kind: str, subject: str, words: str = "") -> None:
@@ -251,9 +253,10 @@ class Metrics(Collector):
             labels=["pipeline", "model", "stage", "cluster"],
         )
         for (model, stage), window in windows.items():
-            for cluster, share in window.cluster_shares().items():
+            scorecard = window.scorecard()
+            for cluster, share in scorecard.cluster_shares().items():
                 clusters.add_metric([pipeline, model, stage, str(cluster)], share)
-            for name, value in window.metrics().items():
+            for name, value in scorecard.rolling_metrics().items():
                 if name in rolling:
                     rolling[name].add_metric([pipeline, model, stage], value)
         histograms = {

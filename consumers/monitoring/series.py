@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from stream_learner.config import Config
-from stream_learner.events.batch import REASONS
+from stream_learner.events.rejections import REASONS
 from stream_learner.join.table import EVENT_OUTCOMES, LABEL_OUTCOMES
+from stream_learner.pipeline.config import Config
 
 _MOST_FIELDS = 256  # later fields of a very wide configuration get their series when they first count something
 _OUTCOMES = {

@@ -12,8 +12,8 @@ from prometheus_client.exposition import ThreadingWSGIServer
 
 from consumers.monitoring import live
 from consumers.monitoring.metrics import Metrics
-from consumers.role import Role
-from stream_learner.config import Config
+from consumers.runtime.role import Role
+from stream_learner.pipeline.config import Config
 
 _HEADERS = [("Content-Security-Policy", live.POLICY), ("X-Content-Type-Options", "nosniff")]
 

@@ -1,1 +1,1 @@
-"""One checkpoint format, stored in a file or in Redis."""
+"""The checkpoint format, which model files and Redis share. It knows arrays, not pipelines."""

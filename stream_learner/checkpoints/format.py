@@ -7,6 +7,8 @@ since its parent. docs/checkpoints.md is the specification.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
@@ -15,34 +17,35 @@ import safetensors
 import safetensors.numpy
 import zstandard
 
-from stream_learner import limits
 from stream_learner.checkpoints import upgrade
 from stream_learner.checkpoints.position import Position
-from stream_learner.config import ClassName, ModelConfig, validate
-from stream_learner.errors import CheckpointError, ConfigError
-from stream_learner.features import hashing
-from stream_learner.jit import Array
-from stream_learner.pipeline import Pipeline
-from stream_learner.state import Table
+from stream_learner.config.base import ClassName
+from stream_learner.core import hashing, limits
+from stream_learner.core.errors import CheckpointError
+from stream_learner.core.jit import Array
+from stream_learner.core.state import State, Table
 
 FORMAT_VERSION = 2
 MAGIC = b"STRMLRNR"
 _LARGEST = 2 * limits.MODEL_BYTES  # rows are stored with their indices
 _HEADER = "header"
 _PART_BYTES = 4 << 20  # of each array: safetensors holds the GIL while it copies
-Clocks: TypeAlias = dict[str, int]
+Clocks: TypeAlias = dict[str, int]  # where each table stood at some moment, from which a delta starts
 
 
-class Header(msgspec.Struct, frozen=True):
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a checkpoint holds beside its arrays."""
+
     format_version: int
     hash_function: str
     hash_seed: int
     config: dict[str, Any]
     classes: list[ClassName]
-    answering: str
+    champion: str = msgspec.field(name="answering")
     is_delta: bool
     version: int
     position: Position
+    state_versions: dict[str, int] = {}  # of the models whose `Learner.state_version` is not 1
 
 
 class _Versioned(msgspec.Struct):
@@ -51,43 +54,34 @@ class _Versioned(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A base or a delta in memory. It shares nothing with the pipeline that it came from."""
+
     header: Header
     arrays: dict[str, Array]
 
-    def restore(self) -> Pipeline:
-        """A new pipeline from a base."""
-        if self.header.is_delta:
-            raise CheckpointError("this is a delta, not a whole model")
-        try:
-            pipeline = Pipeline(validate(ModelConfig, self.header.config, "its configuration"))
-            pipeline.promote(self.header.answering)
-        except ConfigError as error:
-            raise CheckpointError(str(error)) from None
-        self.apply(pipeline)
-        return pipeline
-
-    def apply(self, pipeline: Pipeline) -> None:
-        """Write into a pipeline. Every shape and index is checked first, because kernels check none."""
-        pipeline.labels.extend(self.header.classes)
-        if len(pipeline.labels.classes) > pipeline.config.most_classes:
-            raise CheckpointError("it has more classes than its configuration allows")
-        pipeline.reserve_classes()
-        state, expected = pipeline.state, _arrays(pipeline, None)
-        arrays = upgrade.from_format_1(self.arrays, expected) if self.header.format_version == 1 else self.arrays
-        _check(arrays, expected, {name: len(value.rows) for name, value in state.items() if isinstance(value, Table)})
-        for name, value in state.items():
-            if isinstance(value, Table):
-                index = arrays[f"{name}/index"]
-                value.rows[index], value.stamps[index] = arrays[f"{name}/rows"], arrays[f"{name}/stamps"]
-                value.clock[:] = arrays[f"{name}/clock"]
-            else:
-                value[...] = arrays[name]
+    def upgraded(self, state: State) -> dict[str, Array]:
+        """Return the arrays in the present format, for writing into `state`."""
+        is_format_1 = self.header.format_version == 1
+        return upgrade.from_format_1(self.arrays, flatten(state, None)) if is_format_1 else self.arrays
 
     def encode(self) -> bytes:
         _require_finite(self.arrays)
         parts = _parts(self.arrays | {_HEADER: np.frombuffer(msgspec.json.encode(self.header), np.uint8)})
         body = b"".join(piece for part in parts for piece in (len(part).to_bytes(8, "little"), part))
         return b"".join((MAGIC, zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(body)))
+
+
+def write_into(state: State, arrays: dict[str, Array]) -> None:
+    """Undo `flatten`. Every shape and index is checked first, because kernels check none."""
+    sizes = {name: len(value.rows) for name, value in state.items() if isinstance(value, Table)}
+    _check(arrays, flatten(state, None), sizes)
+    for name, value in state.items():
+        if isinstance(value, Table):
+            index = arrays[f"{name}/index"]
+            value.rows[index], value.stamps[index] = arrays[f"{name}/rows"], arrays[f"{name}/stamps"]
+            value.clock[:] = arrays[f"{name}/clock"]
+        else:
+            value[...] = arrays[name]
 
 
 def _check(arrays: dict[str, Array], expected: dict[str, Array], table_sizes: dict[str, int]) -> None:
@@ -108,15 +102,10 @@ def _row_arrays(table: str) -> tuple[str, ...]:
     return f"{table}/index", f"{table}/rows", f"{table}/stamps"
 
 
-def clocks(pipeline: Pipeline) -> Clocks:
-    """Where the tables stand now: what a later delta starts from."""
-    return {name: int(value.clock[0]) for name, value in pipeline.state.items() if isinstance(value, Table)}
-
-
-def _arrays(pipeline: Pipeline, since: Clocks | None) -> dict[str, Array]:
-    """A copy of the state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
+def flatten(state: State, since: Clocks | None) -> dict[str, Array]:
+    """Copy the state as flat arrays. Tables give their rows that changed after `since`, or with None no rows."""
     arrays: dict[str, Array] = {}
-    for name, value in pipeline.state.items():
+    for name, value in state.items():
         if isinstance(value, Table):
             index = np.zeros(0, np.int64) if since is None else value.changed_since(since.get(name, 0))
             arrays |= dict(zip(_row_arrays(name), (index, value.rows[index], value.stamps[index]), strict=True))
@@ -150,31 +139,14 @@ def _joined_parts(body: bytes) -> dict[str, Array]:
     return {name: np.concatenate(found) if found[1:] else found[0] for name, found in pieces.items()}
 
 
-def capture(
-    pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None
-) -> Checkpoint:
-    """A base, or with `since` a delta. It shares nothing with the pipeline, which may learn on."""
-    header = Header(
-        format_version=FORMAT_VERSION,
-        hash_function=hashing.NAME,
-        hash_seed=hashing.SEED,
-        config=pipeline.config.model_part() if since is None else {},
-        classes=pipeline.labels.classes.copy(),
-        answering=pipeline.answering,
-        is_delta=since is not None,
-        version=version,
-        position=position or Position(),
-    )
-    return Checkpoint(header, _arrays(pipeline, since or {}))
+def read(path: str | PathLike[str]) -> Checkpoint:
+    """Read a model file, which holds one base."""
+    with Path(path).open("rb") as file:
+        _check_outline(file.peek(), Path(path).stat().st_size)
+        return decode(file.read())
 
 
-def encode(
-    pipeline: Pipeline, version: int = 0, position: Position | None = None, since: Clocks | None = None
-) -> bytes:
-    return capture(pipeline, version, position, since).encode()
-
-
-def check_outline(start: bytes, size: int) -> None:
+def _check_outline(start: bytes, size: int) -> None:
     """Refuse what cannot be a checkpoint, given only its first bytes and its size."""
     if not start.startswith(MAGIC):
         raise CheckpointError("it is not a stream-learner model")
@@ -183,7 +155,8 @@ def check_outline(start: bytes, size: int) -> None:
 
 
 def decode(data: bytes) -> Checkpoint:
-    check_outline(data, len(data))
+    """Parse a checkpoint of any released format, or raise `CheckpointError`."""
+    _check_outline(data, len(data))
     frame = memoryview(data)[len(MAGIC) :]
     try:
         parameters = zstandard.get_frame_parameters(frame)

@@ -8,6 +8,8 @@ ByPartition: TypeAlias = dict[str, dict[int, int]]  # topic -> partition -> the 
 
 
 class LabelPlace(msgspec.Struct, frozen=True, array_like=True):
+    """From where the label topic must be read for one partition of events."""
+
     offsets: dict[int, int]  # by partition of the label topic
     floor: float | None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 
 # By name. No answer depends on the dropped arrays, nor on the added ones until they have changed.
 _DROPPED = re.compile(r"/(far_record|skills)$")
@@ -25,7 +25,7 @@ _FAR_EVIDENCE: dict[str, Any] = {
 
 
 def from_format_1(arrays: dict[str, Array], expected: dict[str, Array]) -> dict[str, Array]:
-    """The arrays in the present format. `expected` has those of the pipeline that they are written into."""
+    """Return the arrays in the present format. `expected` has those of the pipeline that they are written into."""
     upgraded = {name: array for name, array in arrays.items() if not _DROPPED.search(name)}
     for name, array in expected.items():
         if _ADDED.search(name):

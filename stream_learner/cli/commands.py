@@ -17,13 +17,13 @@ from stream_learner.cli.terminal import (
     protect_inputs,
     reads_a_file,
     say,
-    short,
     show,
     warn,
 )
-from stream_learner.errors import ConfigError, DataError
-from stream_learner.events.options import FileOptions
-from stream_learner.output import replacing
+from stream_learner.core.atomic import replacing
+from stream_learner.core.errors import ConfigError, DataError
+from stream_learner.core.text import short
+from stream_learner.events.files.options import FileOptions
 
 app = typer.Typer()
 _PANEL = "Files"
@@ -39,8 +39,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the output file.")] = False,
 ) -> None:
     """Write a configuration from a sample of events."""
-    from stream_learner.events import sampling
-    from stream_learner.events.files import EventFile
+    from stream_learner.events.files.event_file import EventFile
+    from stream_learner.offline.guessing import configuration as sampling
 
     protect_inputs([output], [data])
     announce_compiling()
@@ -71,27 +71,27 @@ def predict(
     reasons: Annotated[int, typer.Option(min=0, help="How many of the fields that weighed most to name.")] = 0,
 ) -> None:
     """Print a prediction for each event of a file, as JSON Lines."""
-    from stream_learner.account import Account
-    from stream_learner.events.files import EventFile
-    from stream_learner.fitting.ahead import decoded_ahead
-    from stream_learner.fitting.sources import Chunk
-    from stream_learner.pipeline import Pipeline
+    from stream_learner.events.files.event_file import EventFile
+    from stream_learner.offline.sources.ahead import decoded_ahead
+    from stream_learner.offline.sources.chunks import Chunk
+    from stream_learner.pipeline.diagnostics import Diagnostics
+    from stream_learner.pipeline.pipeline import Pipeline
 
     announce_compiling()
     pipeline = Pipeline.load(model)
     if threshold is not None:
         pipeline.retune(pipeline.config.with_threshold(threshold))
-    account = Account(pipeline.config)
+    diagnostics = Diagnostics(pipeline.config)
     with EventFile(data, options, pipeline.config.known_fields) as file:
         file.require(pipeline.config.features.fields)
         with progress("Predicting", quiet=sys.stdout.isatty()) as advance:
             for chunk in decoded_ahead(pipeline.config, map(Chunk, file.chunks(pipeline.config.number_fields))):
                 results = pipeline.predict(chunk.events, horizon, reasons=reasons)  # type: ignore[arg-type]  # checked there
-                account.add(results)
+                diagnostics.add(results)
                 sys.stdout.buffer.write(results.to_json_lines())
-                advance(file.fraction_read, account.events)
-    warn([*file.notes, *account.warnings()])
-    if account.rejected == account.events > 0:
+                advance(file.fraction_read, diagnostics.events)
+    warn([*file.notes, *diagnostics.warnings()])
+    if diagnostics.rejected == diagnostics.events > 0:
         raise DataError(f"every event of {file.name} was rejected")
 
 
@@ -102,9 +102,9 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what a model has learned."""
-    from stream_learner.checkpoints import files
+    from stream_learner.pipeline.pipeline import Pipeline
 
-    pipeline, header = files.load(model)
+    pipeline, header = Pipeline.load_with_header(model)
     described = pipeline.describe()
     for found in () if as_json else described["models"].values():
         _shorten(found, top)

@@ -20,12 +20,12 @@ from stream_learner.cli.terminal import (
     show,
     warn,
 )
-from stream_learner.errors import ConfigError, DataError, suggestion
-from stream_learner.events.options import FileOptions
-from stream_learner.output import replacing
+from stream_learner.core.atomic import replacing
+from stream_learner.core.errors import ConfigError, DataError, suggestion
+from stream_learner.events.files.options import FileOptions
 
 if TYPE_CHECKING:
-    from stream_learner.config import ModelConfig
+    from stream_learner.pipeline.config import ModelConfig
 
 app = typer.Typer()
 _PANEL = "Files"
@@ -79,13 +79,12 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Predict each event of a file, then learn it. Metrics and predictions are those of the first pass."""
-    from stream_learner.account import table_warnings
-    from stream_learner.checkpoints import format
     from stream_learner.fitting import Schedule
-    from stream_learner.fitting.files import LabelledFile
-    from stream_learner.fitting.run import Run
-    from stream_learner.fitting.training import Training
-    from stream_learner.pipeline import Pipeline
+    from stream_learner.offline.fitting.files import LabelledFile
+    from stream_learner.offline.fitting.run import Run
+    from stream_learner.offline.fitting.training import Training
+    from stream_learner.pipeline.diagnostics import table_warnings
+    from stream_learner.pipeline.pipeline import Pipeline
 
     if not quiet:
         announce_compiling()
@@ -107,15 +106,15 @@ def train(
         if not pipeline.events_learned:
             usable = "usable event" + " with a label" * bool(pipeline.config.label)
             raise DataError(
-                f"nothing was learned: {source.file.name} has no {usable if run.account.events else 'events'}"
+                f"nothing was learned: {source.file.name} has no {usable if run.diagnostics.events else 'events'}"
             )
         if page:
-            from stream_learner.reports import contents
+            from stream_learner.offline.reports import contents
 
             title = f"{pipeline.config.name}, learning {data.name}"
             page.write(contents.of_run(title, pipeline, run, source.chunks, fields, warnings, "Learning curve"))
         if model_file:
-            model_file.write(format.encode(pipeline))
+            model_file.write(pipeline.checkpoint().encode())
     if as_json or not quiet:
         counts = {"events_learned": pipeline.events_learned, "passes": done, "repeats": training.repeats}
         show(counts | {"join": joined} | run.summary(as_json), as_json)
@@ -138,10 +137,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on labelled events, without learning them."""
-    from stream_learner.fitting.ahead import decoded_ahead
-    from stream_learner.fitting.files import LabelledFile
-    from stream_learner.fitting.run import Run
-    from stream_learner.pipeline import Pipeline
+    from stream_learner.offline.fitting.files import LabelledFile
+    from stream_learner.offline.fitting.run import Run
+    from stream_learner.offline.sources.ahead import decoded_ahead
+    from stream_learner.pipeline.pipeline import Pipeline
 
     announce_compiling()
     pipeline = Pipeline.load(model)
@@ -154,9 +153,9 @@ def evaluate(
         with progress("Evaluating") as advance:
             for chunk in decoded_ahead(pipeline.config, source.chunks()):
                 run.add(pipeline.judge(chunk.events, chunk.labels))
-                advance(source.file.fraction_read, run.account.events)
+                advance(source.file.fraction_read, run.diagnostics.events)
         if page:
-            from stream_learner.reports import contents
+            from stream_learner.offline.reports import contents
 
             title = f"{pipeline.config.name}, on {data.name}"
             page.write(

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from stream_learner.errors import DataError
-from stream_learner.events.options import FileOptions
+from stream_learner.core.errors import DataError
+from stream_learner.core.text import printable, short
+from stream_learner.events.files.options import FileOptions
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline's YAML file.")]
 DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, JSON Lines or Parquet; - for standard input.")]
@@ -59,11 +59,6 @@ def protect_inputs(outputs: list[Path | None], inputs: list[Path]) -> None:
         taken.append(output.resolve())
 
 
-def printable(text: str) -> str:
-    """Users' text with its control characters escaped, so that it cannot drive the terminal or forge a line."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
@@ -91,18 +86,6 @@ def _outline(report: dict[str, Any], indent: str) -> Iterator[str]:
             yield from _outline(value, indent + "  ")
         elif value not in ({}, [], None):
             yield f"{indent}{key}: {short(value)}"
-
-
-def short(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(
-            f"{key} ({short(v)})" if isinstance(v, dict) else f"{key} {short(v)}" for key, v in value.items()
-        )
-    if isinstance(value, list):
-        return ", ".join(map(short, value))
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else str(value)
 
 
 @contextmanager

@@ -29,13 +29,13 @@ from stream_learner.cli.terminal import (
     show,
     warn,
 )
-from stream_learner.errors import ConfigError
-from stream_learner.events.options import FileOptions
+from stream_learner.core.errors import ConfigError
+from stream_learner.events.files.options import FileOptions
 
 if TYPE_CHECKING:
-    from stream_learner.config import ModelConfig
-    from stream_learner.fitting.files import LabelledFile
-    from stream_learner.fitting.sources import Choice
+    from stream_learner.offline.fitting.files import LabelledFile
+    from stream_learner.offline.sources.chunks import Choice
+    from stream_learner.pipeline.config import ModelConfig
 
 app = typer.Typer()
 _FOLDS = 5
@@ -68,8 +68,8 @@ class _SplitOptions(NamedTuple):
 
 def _splits(asked: _SplitOptions, config: "ModelConfig", source: "LabelledFile") -> "list[Choice]":
     """A random split learns labels from the future of the events that it tests on, so a time rules it out."""
-    from stream_learner.fitting import splits
-    from stream_learner.fitting.files import NO_TIME
+    from stream_learner.offline.fitting import splits
+    from stream_learner.offline.fitting.files import NO_TIME
 
     if asked.after:
         return splits.after(asked.after, config)
@@ -129,13 +129,12 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Measure models on events that they did not learn, and choose settings. -o saves a fit on all events."""
-    from stream_learner.account import table_warnings
-    from stream_learner.checkpoints import format
-    from stream_learner.config import load_config
-    from stream_learner.fitting import Schedule, fit, selection, validation
-    from stream_learner.fitting.files import LabelledFile
-    from stream_learner.metrics.measures import LOSSES
-    from stream_learner.pipeline import Pipeline
+    from stream_learner.fitting import Schedule, fit
+    from stream_learner.offline.fitting import selection, validation
+    from stream_learner.offline.fitting.files import LabelledFile
+    from stream_learner.pipeline.config import load_config
+    from stream_learner.pipeline.diagnostics import table_warnings
+    from stream_learner.pipeline.pipeline import Pipeline
 
     is_path = path or keep is not None
     if [folds, holdout, last, after].count(None) < 3 or (grid and is_path):
@@ -168,14 +167,14 @@ def validate(
             settings = selection.with_changes(settings, chosen.changes)
         if model_file:
             fit(pipeline := Pipeline(settings), source.chunks, schedule)
-            model_file.write(format.encode(pipeline))
+            model_file.write(pipeline.checkpoint().encode())
             check_table(pipeline)
         repeats, problems = validation.survey(settings, source.chunks)
         warn([*source.finish()[1], *problems, *full_tables[-1:]])
         summary = {"repeats": repeats} | validation.summary(cards)
         if page:
-            from stream_learner.reports import contents
+            from stream_learner.offline.reports import contents
 
-            title, loss = f"{settings.name}, validated on {data.name}", LOSSES[settings.task_of(first_model)]
+            title, loss = f"{settings.name}, validated on {data.name}", settings.task_of(first_model).loss_name
             page.write(contents.of_validation(title, summary, trials, chosen, loss))
     show(summary | {"trials": [trial.row for trial in trials], "chosen": chosen.changes if chosen else None}, as_json)

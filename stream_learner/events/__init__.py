@@ -1,1 +1,1 @@
-"""JSON bytes, dicts, tables and files, turned into columns."""
+"""Events in any format, decoded into batches of typed columns."""

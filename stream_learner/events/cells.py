@@ -4,24 +4,27 @@ Every input form is turned into this, so the rules for values are written once. 
 comes from our own encoders, never from outside.
 """
 
-import operator
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 import msgspec
 import numpy as np
 
-from stream_learner.features.hashing import finish
-from stream_learner.jit import Array, Call, bound, inline, kernel
+from stream_learner.core.hashing import finish
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.events.rejections import TOO_DEEP, Rejection
 
-NULL, BOOLEAN, NATURAL, NEGATIVE, FLOAT, TEXT, LIST, OBJECT, OTHER = range(9)
+NULL, BOOLEAN, NATURAL, NEGATIVE, FLOAT, STRING, LIST, OBJECT, OTHER = range(9)
 NIL = 0xC0
 EMPTY_OBJECT = 0x80
 FLOAT_64, INT_64, _ARRAY_32 = 0xCB, 0xD3, 0xDD
-_KNOWN = 256
-_DOT = ord(".")
+LIST_HEADER_BYTES = 5
+UNPACKABLE = (OverflowError, UnicodeEncodeError, RecursionError)
+_KNOWN, _NESTING = 256, 100
+
+Row: TypeAlias = tuple[Any, ...]
 
 
 @inline
@@ -34,7 +37,7 @@ def _big_endian(data: Array, at: int, size: int) -> int:
 
 @inline
 def read(data: Array, at: int) -> tuple[int, int, int]:
-    """The kind of the value at `at`, its content, and where its header ends.
+    """Return the type of the value at `at`, its content, and where its header ends.
 
     The content is an integer's or a float's 64 bits, a length in bytes, or a number of items.
     """
@@ -43,7 +46,7 @@ def read(data: Array, at: int) -> tuple[int, int, int]:
     if tag < 0x80:
         return NATURAL, tag, at
     if 0xA0 <= tag < 0xC0:
-        return TEXT, tag & 0x1F, at
+        return STRING, tag & 0x1F, at
     if tag == FLOAT_64:
         return FLOAT, _big_endian(data, at, 8), at + 8
     if tag == NIL:
@@ -73,7 +76,7 @@ def _read_rare(data: Array, tag: int, at: int) -> tuple[int, int, int]:
     elif tag <= 0xD8:
         return OTHER, 1 << (tag - 0xD4), at + 1
     elif tag <= 0xDB:
-        kind, size = TEXT, 1 << (tag - 0xD9)
+        kind, size = STRING, 1 << (tag - 0xD9)
     else:
         kind, size = LIST if tag <= 0xDD else OBJECT, 2 << (tag & 1)
     return kind, _big_endian(data, at, size), at + size
@@ -86,7 +89,7 @@ def as_float(bits: int) -> float:
 
 @inline
 def as_number(kind: int, content: int) -> float:
-    """Of a kind from BOOLEAN to FLOAT."""
+    """Turn what `read` gave for a boolean, an integer or a float into a float."""
     return as_float(content) if kind == FLOAT else float(np.uint64(content)) if kind == NATURAL else float(content)
 
 
@@ -98,7 +101,7 @@ def is_list(data: Array, at: int) -> bool:
 
 @inline
 def skip(data: Array, at: int) -> int:
-    """Where the value at `at` ends."""
+    """Return where the value at `at` ends."""
     pending = 1
     while pending:
         kind, content, at = read(data, at)
@@ -107,13 +110,14 @@ def skip(data: Array, at: int) -> int:
             pending += content
         elif kind == OBJECT:
             pending += 2 * content
-        elif kind >= TEXT:
+        elif kind >= STRING:
             at += content
     return at
 
 
 @kernel
-def _locate(data: Array, starts: Array) -> None:
+def locate(data: Array, starts: Array) -> None:
+    """Find where each value of a packed list of rows starts."""
     at = read(data, 0)[2]
     for row in range(starts.shape[0]):
         at = read(data, at)[2]
@@ -122,54 +126,17 @@ def _locate(data: Array, starts: Array) -> None:
             at = skip(data, at)
 
 
-@inline
-def _begins_path(data: Array, at: int, length: int, path: Array, done: int) -> bool:
-    end = done + length
-    if end > len(path) or (end < len(path) and path[end] != _DOT):
-        return False
-    index = 0
-    while index < length and data[at + index] == path[done + index]:
-        index += 1
-    return index == length
-
-
-@inline
-def _follow(data: Array, at: int, path: Array) -> int:
-    """Where the dotted `path` leads from the object at `at`, or -1. The longest matching key wins."""
-    done = 0
-    while done < len(path) and at >= 0:
-        kind, entries, entry = read(data, at)
-        at, longest = -1, -1
-        for _ in range(entries if kind == OBJECT else 0):
-            key_kind, length, key = read(data, entry)
-            value = skip(data, entry)
-            if key_kind == TEXT and length > longest and _begins_path(data, key, length, path, done):
-                at, longest = value, length
-            entry = skip(data, value)
-        done += longest + 1
-    return at
-
-
 @kernel
-def _reach(data: Array, starts: Array, column: int, objects: Array, key: int, path: Array) -> None:
-    for row in range(len(objects)):
-        if data[starts[row, column]] == NIL:
-            found = _follow(data, objects[row, key], path)
-            if found >= 0:
-                starts[row, column] = found
-
-
-@kernel
-def _measure(data: Array, starts: Array, sizes: Array) -> int:
+def _total_size(data: Array, starts: Array) -> int:
     total = 0
-    for index in range(len(starts)):
-        sizes[index] = skip(data, starts[index]) - starts[index]
-        total += sizes[index]
+    for start in starts:
+        total += skip(data, start) - start
     return total
 
 
 @inline
 def write_header(out: Array, at: int, tag: int, content: int, size: int) -> int:
+    """Write a tag and `size` bytes of content, and return where they end."""
     out[at] = tag
     for index in range(size):
         out[at + 1 + index] = (content >> (8 * (size - 1 - index))) & 0xFF
@@ -177,23 +144,25 @@ def write_header(out: Array, at: int, tag: int, content: int, size: int) -> int:
 
 
 @kernel
-def _gather(data: Array, starts: Array, sizes: Array, limit: int, stand_in: int, out: Array) -> int:
+def gather(data: Array, starts: Array, limit: int, stand_in: int, out: Array) -> int:
+    """Copy some values into one packed list, and return its size. One of more than `limit` bytes gives `stand_in`."""
     at = write_header(out, 0, _ARRAY_32, len(starts), 4)
-    for index in range(len(starts)):
-        if sizes[index] > limit:
+    for start in starts:
+        size = skip(data, start) - start
+        if size > limit:
             at = write_header(out, at, stand_in, 0, 0)
         else:
-            for offset in range(sizes[index]):
-                out[at + offset] = data[starts[index] + offset]
-            at += sizes[index]
+            for offset in range(size):
+                out[at + offset] = data[start + offset]
+            at += size
     return at
 
 
 @kernel
-def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts: Array, places: Array) -> int:
-    """Only cells of up to 15 bytes are compared. `known` holds the bytes and the place of some, by their hash."""
+def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts: Array, indices: Array) -> int:
+    """Only cells of up to 15 bytes are compared. `known` holds the bytes and the index of some, by their hash."""
     count = 0
-    for row in range(len(places)):
+    for row in range(len(indices)):
         start = starts[row, column]
         size = skip(data, start) - start
         middle = min(size, 8)
@@ -202,7 +171,7 @@ def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts
         if size > 15 or entry[0] != head or entry[1] != tail + size:
             entry[0], entry[1], entry[2], firsts[count] = head, tail + size, count, start
             count += 1
-        places[row] = entry[2]
+        indices[row] = entry[2]
     return count
 
 
@@ -226,53 +195,71 @@ def unpack(packed: Array) -> list[Any]:
     return _decoder.decode(packed.data)
 
 
-class Packed(NamedTuple):
-    """One column's values."""
-
-    data: Array
-    starts: Array
-
-
 @dataclass
 class Cells:
+    """The values of some events, with a row for each event, rejected ones included, and a column for each key."""
+
     data: Array  # read-only bytes
     starts: Array  # [rows, columns]
+    rejections: dict[int, Rejection]  # by row
 
     @classmethod
-    def from_packed(cls, packed: bytes | memoryview, rows: int, columns: int, call: Call = operator.call) -> Self:
-        """From `pack` of a list of equally long tuples."""
-        cells = cls(np.frombuffer(packed, np.uint8), np.empty((rows, columns), np.int64))
-        call(_locate, cells.data, cells.starts)
+    def from_rows(cls, rows: list[Row], width: int, rejections: dict[int, Rejection]) -> Self:
+        """Pack rows of Python values. One that cannot be packed is added to `rejections`."""
+        try:
+            packed = pack(rows)
+        except UNPACKABLE:
+            packed = pack([_packable(row, index, rejections) for index, row in enumerate(rows)])
+        cells = cls(np.frombuffer(packed, np.uint8), np.empty((len(rows), width), np.int64), rejections)
+        locate(cells.data, cells.starts)
         return cells
 
-    def reach(self, column: int, objects: Array, key: int, path: Array, call: Call = operator.call) -> None:
-        """Fill the null cells of a column with what `path` finds inside the column `key` of `objects`."""
-        call(_reach, self.data, self.starts, column, objects, key, path)
+    def accepted(self) -> Array:
+        """Return `starts` without the rejected rows."""
+        return np.delete(self.starts, list(self.rejections), axis=0) if self.rejections else self.starts
 
     def gather(self, starts: Array, limit: int = 2**62, stand_in: int = NIL) -> Array:
-        """Some cells as one list, for `unpack`. One of more than `limit` bytes gives `stand_in`."""
+        """Pack some cells as one list, for `unpack`. One of more than `limit` bytes gives `stand_in`."""
         starts = np.ascontiguousarray(starts)
-        sizes = np.empty_like(starts)
-        out = np.empty(5 + _measure(self.data, starts, sizes), np.uint8)
-        return out[: _gather(self.data, starts, sizes, limit, stand_in, out)]
-
-    def bind_values(self, starts: Array, limit: int) -> Callable[[], list[Any] | None]:
-        """Gives the values that are then at `starts`, or None if they take more than `limit` bytes together."""
-        sizes, out = np.empty_like(starts), np.empty(5 + limit, np.uint8)
-        measure, gather = (
-            bound(_measure, self.data, starts, sizes),
-            bound(_gather, self.data, starts, sizes, limit, NIL, out),
-        )
-        view = out.data
-        return lambda: _decoder.decode(view[: gather()]) if measure() <= limit else None
+        out = np.empty(LIST_HEADER_BYTES + _total_size(self.data, starts), np.uint8)
+        return out[: gather(self.data, starts, limit, stand_in, out)]
 
     def distinct(self, starts: Array, column: int) -> tuple[Array, Array]:
-        """The starts of a column's cells with most repeats left out, and the place of each cell among those."""
-        firsts, places = np.empty(len(starts), np.int64), np.empty(len(starts), np.int64)
-        count = _find_distinct(self.data, starts, column, np.zeros((_KNOWN, 3), np.int64), firsts, places)
-        return firsts[:count], places
+        """Return the starts of a column's cells with most repeats left out, and each cell's index among those."""
+        firsts, indices = np.empty(len(starts), np.int64), np.empty(len(starts), np.int64)
+        count = _find_distinct(self.data, starts, column, np.zeros((_KNOWN, 3), np.int64), firsts, indices)
+        return firsts[:count], indices
 
     def replace(self, rows: Array, columns: Array, values: list[Any]) -> None:
-        added = Cells.from_packed(pack([values]), 1, len(values))
+        """Put new values into some cells."""
+        added = Cells.from_rows([tuple(values)], len(values), {})
         self.starts[rows, columns] = added.starts[0] + len(self.data)
         self.data = np.frombuffer(b"".join((self.data.data, added.data.data)), np.uint8)
+
+
+def _packable(row: Row, index: int, rejections: dict[int, Rejection]) -> Row:
+    """Return the row, mended if it needs to be, or else reject it."""
+    with suppress(*UNPACKABLE):
+        pack([row])
+        return row
+    try:
+        mended = tuple(_long_integers_as_text(row, _NESTING))
+        pack(mended)
+        return mended
+    except RecursionError:
+        rejections[index] = Rejection("too_deep", TOO_DEEP)
+    except UnicodeEncodeError:
+        rejections[index] = Rejection("not_utf8", "text holds half of a surrogate pair")
+    except (OverflowError, ValueError):
+        rejections[index] = Rejection("bad_value", "an integer is too long")
+    return (None,) * len(row)
+
+
+def _long_integers_as_text(value: Any, depth: int) -> Any:
+    if depth == 0:
+        raise RecursionError
+    if isinstance(value, list | tuple):
+        return [_long_integers_as_text(item, depth - 1) for item in value]
+    if isinstance(value, dict):
+        return {key: _long_integers_as_text(item, depth - 1) for key, item in value.items()}
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value

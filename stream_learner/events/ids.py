@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from stream_learner.events.cells import FLOAT, TEXT, pack, read, skip, unpack
+from stream_learner.core.hashing import SEED
+from stream_learner.core.jit import Array, kernel
+from stream_learner.events.cells import FLOAT, STRING, pack, read, skip, unpack
 from stream_learner.events.tokens import ABSENT, UNUSUAL, hash_scalar, hash_text
 from stream_learner.events.values import as_text
-from stream_learner.features.hashing import SEED
-from stream_learner.jit import Array, kernel
 
 
 @kernel
@@ -15,7 +15,7 @@ def _hash_ids(data: Array, keys: Array) -> bool:
     for index in range(len(keys)):
         kind, content, start = read(data, at)
         seed = np.uint64(SEED)
-        keys[index] = hash_text(seed, data, start, content) if kind == TEXT else hash_scalar(seed, kind, content)
+        keys[index] = hash_text(seed, data, start, content) if kind == STRING else hash_scalar(seed, kind, content)
         if keys[index] == UNUSUAL:
             keys[index], found = ABSENT, found or kind == FLOAT
         at = skip(data, at)
@@ -23,7 +23,7 @@ def _hash_ids(data: Array, keys: Array) -> bool:
 
 
 def id_keys(packed: Array) -> Array:
-    """For a list from `Cells.gather`. The key is 0 for an id that is missing, a list or an object."""
+    """Hash each id of a list from `Cells.gather`. The key is 0 for an id that is missing, a list or an object."""
     packed.flags.writeable = False
     keys = np.empty(int.from_bytes(packed[1:5].tobytes()), np.uint64)
     if _hash_ids(packed, keys):

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
+from stream_learner.core.hashing import absorb, absorb_bytes, finish
+from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.events.cells import BOOLEAN, FLOAT, NATURAL, NEGATIVE, NULL, as_float
-from stream_learner.features.hashing import absorb, absorb_bytes, finish
-from stream_learner.jit import Array, inline, kernel
 
 ABSENT = np.uint64(0)  # no token: the value is missing
-UNUSUAL = np.uint64(1)  # no token yet: `values.as_text` must spell the value out
+UNUSUAL = np.uint64(1)  # no token yet: its field must `normalise` the value
 _STANDS_ALONE = 1 << 24
 _TRUE, _FALSE = np.frombuffer(b"true", np.uint8), np.frombuffer(b"false", np.uint8)
 _ZERO, _NINE, _DOT, _MINUS = b"09.-"
@@ -18,7 +18,7 @@ _ZERO, _NINE, _DOT, _MINUS = b"09.-"
 
 @cache
 def word_characters() -> Array:
-    """For each code point of the first two planes: its lower case, or 0 where it parts words."""
+    """Map each code point of the first two planes to its lower case, or to 0 where it parts words."""
     table = np.zeros(0x20000, np.int32)
     for point in range(len(table)):
         character = chr(point)
@@ -78,7 +78,7 @@ def _highest_place(magnitude: np.uint64) -> np.uint64:
 
 @kernel
 def hash_scalar(seed: np.uint64, kind: int, content: int) -> np.uint64:
-    """The hash of a value's text, so that 7, 7.0 and "7" are one category."""
+    """Hash a number or a boolean as its text, so that 7, 7.0 and "7" are one category."""
     if kind == FLOAT:
         value = as_float(content)
         if not np.isfinite(value):
@@ -115,7 +115,7 @@ def _code_point(data: Array, at: int, end: int) -> tuple[int, int]:
 
 @inline
 def next_word(seed: np.uint64, data: Array, at: int, end: int, characters: Array) -> tuple[np.uint64, int, int]:
-    """The hash of the first lower-cased word from `at` on, or ABSENT, and where that word starts and ends."""
+    """Return the hash of the first lower-cased word from `at` on, or ABSENT, and where that word starts and ends."""
     state, start = seed, at
     while at < end:
         point, after = _code_point(data, at, end)

@@ -5,8 +5,9 @@ import re
 from datetime import datetime
 from typing import Any
 
-from stream_learner.events.batch import Unreadable
+from stream_learner.events.rejections import Unreadable
 
+LARGEST_NUMBER = 1e100  # its square, summed, is still finite
 MISSING_TEXT = ("", "NA")
 MISSING_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _NUMBER_WORDS: dict[str, float | None] = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING_NUMBER)
@@ -19,7 +20,8 @@ def _refuse(value: Any, expected: str) -> Unreadable:
 
 
 def as_number(value: Any) -> float | None:
-    """
+    """Read a value as a number, or as None if it stands for a missing one.
+
     >>> as_number(" 3.5"), as_number("NA"), as_number(True)
     (3.5, None, 1.0)
     """
@@ -35,7 +37,8 @@ def as_number(value: Any) -> float | None:
 
 
 def as_text(value: Any) -> str | None:
-    """
+    """Spell a scalar as the text of its category, or as None if it is missing.
+
     >>> as_text(7.0), as_text(7.5), as_text(True), as_text(math.nan)
     ('7', '7.5', 'true', None)
     """
@@ -50,17 +53,7 @@ def as_text(value: Any) -> str | None:
     raise _refuse(value, "text, a number or a boolean")
 
 
-def as_texts(value: Any) -> str | list[str | None] | None:
-    return list(map(as_text, value)) if isinstance(value, list) else as_text(value)
-
-
-def as_entries(value: Any) -> dict[str | None, float | None]:
-    if not isinstance(value, dict):
-        raise Unreadable("bad_value", "expected an object of numbers")
-    return {as_text(name): as_number(entry) for name, entry in value.items()}
-
-
 def without_zero_fraction(text: str) -> str:
-    """Spreadsheets and pandas save a whole number as 7.0."""
+    """Turn "7.0", as spreadsheets and pandas save a whole number, into "7"."""
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text

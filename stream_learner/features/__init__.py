@@ -1,1 +1,1 @@
-"""Columns turned into what learners read: scaled numbers and hashed slots."""
+"""Encoding columns as what learners read: scaled numbers and hashed features."""

@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.encoder import Encoded, Layout, Slots, event_span
+from stream_learner.core.jit import Array, inline
+from stream_learner.features.encoded import Encoded, Hashed, Layout, event_span
 from stream_learner.features.scaling import CLIP, FARTHEST, clipped
-from stream_learner.jit import Array, inline
 
 UNSET_FLAG = np.inf  # in the place of a scaled number: it gives no feature
 _MIDDLE_BIN = 7  # 2 * asinh(2 * CLIP) is 6.4
@@ -40,7 +40,7 @@ class RowShape(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, bins: bool, intercept: bool, classes_a_row: int = 1) -> Self:
-        outputs = math.ceil(layout.classes / classes_a_row) if layout.task == "multiclass" else 1
+        outputs = math.ceil(layout.outputs / classes_a_row)
         own_rows = 1 + _ROWS_A_NUMBER * len(layout.numbers)
         return cls(layout.slots + outputs - 1, own_rows, outputs, bins, intercept, layout.scaling == "standard")
 
@@ -117,7 +117,7 @@ def number_row(shape: RowShape, field: int, z: float, size: int, slots: Array, v
 
 
 @inline
-def sparse_row(shape: RowShape, hashed: Slots, event: int, z: Array, slots: Array, values: Array) -> int:
+def sparse_row(shape: RowShape, hashed: Hashed, event: int, z: Array, slots: Array, values: Array) -> int:
     """Write one event's features, given its scaled numbers, and return how many there are."""
     start, end = event_span(hashed, event)
     for index in range(np.uint64(end - start)):

@@ -5,26 +5,26 @@ when nothing is left of it (Misra and Gries, 1982).
 """
 
 import math
-import operator
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
-from stream_learner.config import Features
-from stream_learner.events.batch import SPAN_BITS, Tokens
+from stream_learner.config.features import Features
+from stream_learner.core.hashing import absorb, field_seeds, finish, uniform
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.merge import Rows
+from stream_learner.core.state import Table
+from stream_learner.events.batch import SPAN_BITS, Columns, Tokens
 from stream_learner.events.cells import read
+from stream_learner.events.fields import Fields, TokenField
 from stream_learner.events.tokens import spell_scalar
-from stream_learner.events.values import without_zero_fraction
-from stream_learner.features.encoder import cross_name
-from stream_learner.features.hashing import absorb, field_seeds, finish, uniform
-from stream_learner.jit import Array, Call, inline, kernel
-from stream_learner.merge import Rows
-from stream_learner.state import Table
+from stream_learner.features.crosses import cross_name
 
 _WAYS = 4
 _TOKEN, _FIELD, _COUNT, _LENGTH, _TEXT = range(5)
 _TEXT_BYTES = 64
-_NOTE_ALL_UNTIL, _NOTED_SHARE = 10_000, 1 / 16
+_COUNT_ALL_UNTIL, _COUNTED_SHARE = 10_000, 1 / 16
 _NAMES_A_CROSS = 20_000
 
 
@@ -41,7 +41,7 @@ def _spell(data: Array, span: int, text: Array) -> int:
 
 
 @inline
-def _note(table: Table, token: np.int64, field: np.int64, span: int, data: Array, text: Array) -> None:
+def _count(table: Table, token: np.int64, field: np.int64, span: int, data: Array, text: Array) -> None:
     rows, first = table.rows, int(np.int64(np.uint64(token) >> np.uint64(32))) % (len(table.rows) // _WAYS) * _WAYS
     rarest = first
     for at in range(first, first + _WAYS):
@@ -62,15 +62,15 @@ def _note(table: Table, token: np.int64, field: np.int64, span: int, data: Array
 
 
 @kernel
-def _note_all(table: Table, tokens: Tokens, data: Array, seeds: Array, learned: Array, text: Array) -> None:
-    for event in range(len(learned)):
-        table.clock[0] += learned[event]
-        if learned[event] and (table.clock[0] <= _NOTE_ALL_UNTIL or uniform(2, table.clock[0]) < _NOTED_SHARE):
+def count_tokens(table: Table, tokens: Tokens, data: Array, seeds: Array, is_learned: Array, text: Array) -> None:
+    """Count the tokens of the first learned events, and then of a sample. `text` is a workspace."""
+    for event in range(len(is_learned)):
+        table.clock[0] += is_learned[event]
+        if is_learned[event] and (table.clock[0] <= _COUNT_ALL_UNTIL or uniform(2, table.clock[0]) < _COUNTED_SHARE):
+            starts = tokens.starts[event * len(seeds) :]
             for field in range(len(seeds)):
-                for at in range(
-                    tokens.starts[event * len(seeds) + field], tokens.starts[event * len(seeds) + field + 1]
-                ):
-                    _note(table, np.int64(tokens.hashes[at]), np.int64(seeds[field]), tokens.spans[at], data, text)
+                for at in range(starts[field], starts[field + 1]):
+                    _count(table, np.int64(tokens.hashes[at]), np.int64(seeds[field]), tokens.spans[at], data, text)
 
 
 @kernel
@@ -80,32 +80,35 @@ def _cross_token(seed: np.uint64, members: Array) -> np.uint64:
     return finish(seed)
 
 
-class Names:
+class TokenNames:
+    """The texts of the most frequent tokens."""
+
     def __init__(self, features: Features) -> None:
-        self._features = features
-        self._fields = features.fields[len(features.number) :]
-        self._seeds = field_seeds(self._fields)
-        self._is_on = bool(features.names and self._fields)
-        rows = _WAYS * math.ceil(features.names / _WAYS) if self._is_on else 0
+        self._features, self._fields = features, Fields(features)
+        rows = _WAYS * math.ceil(features.names / _WAYS) if self._fields.tokens else 0
         self.table = Table.zeros(rows, _TEXT + _TEXT_BYTES // 8, np.int64)
 
-    def note(self, tokens: Tokens, data: Array, learned: Array, call: Call = operator.call) -> None:
-        if self._is_on:
-            call(_note_all, self.table, tokens, data, self._seeds, learned, np.empty(_TEXT_BYTES, np.uint8))
+    def count(self, columns: Columns, is_learned: Array) -> None:
+        count_tokens(*self.arguments(columns, is_learned))
+
+    def arguments(self, columns: Columns, is_learned: Array) -> tuple[Any, ...]:
+        """Return those of the kernel `count_tokens`. Without a table, it is given no events."""
+        is_counted = is_learned if len(self.table.rows) else is_learned[:0]
+        return self.table, columns.tokens, columns.data, self._fields.seeds, is_counted, np.empty(_TEXT_BYTES, np.uint8)
 
     def merge(self, rows: Rows) -> None:
-        """Of two tokens in one row, the more frequent stays."""
+        """Take in another trainer's rows. Of two tokens in one row, the more frequent stays."""
         rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.places, _COUNT]))
 
     def slots(self) -> dict[str, int]:
-        """By name. Crosses are listed for all combinations of known names, whether or not those were seen."""
-        field_of = dict(zip(self._seeds.view(np.int64).tolist(), self._fields, strict=True))
+        """Return each known token's slot by its name. Crosses have all combinations of those, seen or not."""
+        field_of = dict(zip(self._fields.seeds.view(np.int64).tolist(), self._fields.tokens, strict=True))
         known: dict[str, list[tuple[str, int | None]]] = {field: [(field, None)] for field in self._features.number}
-        known |= {field: [] for field in self._fields}
+        known |= {field.name: [] for field in self._fields.tokens}
         rows = self.table.rows[self.table.rows[:, _COUNT] > 0]
         for row in rows[np.argsort(-rows[:, _COUNT], kind="stable")]:
             if field := field_of.get(int(row[_FIELD])):
-                known[field].append((self._name(field, row), int(row[_TOKEN]) % 2**64))
+                known[field.name].append((_name(field, row), int(row[_TOKEN]) % 2**64))
         mask = (1 << self._features.bits) - 1
         slots = {name: token & mask for names in known.values() for name, token in names if token is not None}
         crosses = self._features.crosses
@@ -115,9 +118,9 @@ class Names:
                 slots[" * ".join(name for name, _ in members)] = int(_cross_token(seed, tokens)) & mask
         return slots
 
-    def _name(self, field: str, row: Array) -> str:
-        raw = row[_TEXT:].astype("<i8").tobytes()[: row[_LENGTH]]
-        if not raw:
-            return f"{field} is missing"
-        text = raw.decode(errors="ignore") + "..." * (len(raw) == _TEXT_BYTES)
-        return f"{field}:{text.lower()}" if field in self._features.text else f"{field}={without_zero_fraction(text)}"
+
+def _name(field: TokenField, row: Array) -> str:
+    raw = row[_TEXT:].astype("<i8").tobytes()[: row[_LENGTH]]
+    if not raw:
+        return f"{field.name} is missing"
+    return field.token_name(raw.decode(errors="ignore") + "..." * (len(raw) == _TEXT_BYTES))

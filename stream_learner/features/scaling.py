@@ -9,17 +9,15 @@
 """
 
 import math
-import operator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from stream_learner.jit import Array, Call, inline, kernel
+from stream_learner.core.jit import Array, inline, kernel
 
 Scaling: TypeAlias = Literal["standard", "range", "row", "none"]
-_STANDARD, _RANGE, _UNSCALED = range(3)
-_MODES = {"standard": _STANDARD, "range": _RANGE, "row": _UNSCALED, "none": _UNSCALED}
-
+_STANDARD, _RANGE, _ROW, _NONE = range(4)
+MODES = {"standard": _STANDARD, "range": _RANGE, "row": _ROW, "none": _NONE}  # as kernels take them
 LARGEST = 1e9  # of a feature that is not standardised; its square must suit a float32
 REACH = 30.0
 CLIP = 6.0  # deviations; what lies beyond is a tail, where no model extends a straight line
@@ -31,12 +29,40 @@ _SLIVER = 0.02
 _NEAR_MEAN = 0.5  # deviations
 _TINY = 1e-100
 
-MEAN, DEVIATION, _VARIANCE, _COUNT, _HELD, _LOWEST, _HIGHEST, _RUN, _AGE, _MOVES, _LAST, _MIN, _MAX = range(13)
-WIDTH = 13
+
+# The statistics of one field. They are stored as a row of floats, which `named` shows with these names.
+_STATISTICS = np.dtype(
+    [
+        ("mean", "f8"),
+        ("deviation", "f8"),
+        ("variance", "f8"),
+        ("count", "f8"),  # of the values that have entered, up to _MEMORY
+        ("held_out", "f8"),  # how many of the next two are set
+        ("lowest", "f8"),
+        ("highest", "f8"),
+        ("clamped_in_a_row", "f8"),
+        ("window_age", "f8"),  # the rest describe the latest values, up to _WINDOW of them
+        ("window_moves", "f8"),
+        ("last", "f8"),
+        ("window_min", "f8"),
+        ("window_max", "f8"),
+    ]
+)
+_NO_STATISTICS = np.zeros(1, _STATISTICS)
+Statistics: TypeAlias = Any
+
+
+def new_statistics(fields: int) -> Array:
+    return np.zeros((fields, _STATISTICS.itemsize // 8))
+
+
+def named(stored: Array) -> Array:
+    """View the array of `new_statistics` as one record for each field."""
+    return stored.view(_STATISTICS).ravel()
 
 
 class Scaled(NamedTuple):
-    """Arrays of [events, number fields]. The statistics are those from before each event."""
+    """Scaled numbers, as arrays of [events, number fields]. The statistics are those from before each event."""
 
     raw: Array  # NaN where missing
     z: Array  # (raw - origin) / unit, within limits; NaN where missing
@@ -44,6 +70,13 @@ class Scaled(NamedTuple):
     deviations: Array
     origins: Array  # with standard scaling, the means and deviations again
     units: Array  # 0 while there is none
+
+    @classmethod
+    def empty(cls, numbers: Array, mode: int) -> Self:
+        """Allocate what `scale` writes for these numbers."""
+        z, means, deviations = np.empty((3, *numbers.shape))
+        origins, units = (means, deviations) if mode == _STANDARD else np.empty((2, *numbers.shape))
+        return cls(np.empty_like(numbers) if mode == _ROW else numbers, z, means, deviations, origins, units)
 
     def of_event(self, event: int) -> "Scaled":
         return Scaled(*(array[event] for array in self))
@@ -76,112 +109,113 @@ def clamp(value: float, mean: float, deviation: float, reach: float) -> float:
 
 
 @inline
-def _enter(stats: Array, value: float, follows_mean: bool) -> None:
-    step = value - stats[MEAN]
-    reach = REACH * stats[DEVIATION]
+def _enter(stats: Statistics, value: float, follows_mean: bool) -> None:
+    """Move the mean and the deviation by one value, clamped to its reach."""
+    step = value - stats.mean
+    reach = REACH * stats.deviation
     if follows_mean and abs(step) > reach:
-        reach *= 2.0 ** stats[_RUN]
+        reach *= 2.0**stats.clamped_in_a_row
     if abs(step) > reach > 0:
         step = math.copysign(reach, step)
-        stats[_RUN] += 1
-    elif stats[_RUN] and abs(step) > _NEAR_MEAN * stats[DEVIATION]:  # a sparse field's zeros say nothing of its scale
-        stats[_RUN] = 0
-    stats[_COUNT] = min(stats[_COUNT] + 1, _MEMORY)
-    share = 1 / stats[_COUNT]
-    stats[MEAN] += share * step
-    stats[_VARIANCE] = (1 - share) * (stats[_VARIANCE] + share * step * step)
-    stats[DEVIATION] = math.sqrt(stats[_VARIANCE]) if stats[_VARIANCE] > _TINY else 0.0
+        stats.clamped_in_a_row += 1
+    elif stats.clamped_in_a_row and abs(step) > _NEAR_MEAN * stats.deviation:  # a sparse field's zeros say nothing
+        stats.clamped_in_a_row = 0
+    stats.count = min(stats.count + 1, _MEMORY)
+    share = 1 / stats.count
+    stats.mean += share * step
+    stats.variance = (1 - share) * (stats.variance + share * step * step)
+    stats.deviation = math.sqrt(stats.variance) if stats.variance > _TINY else 0.0
 
 
 @inline
-def _has_shrunk(stats: Array, value: float) -> bool:
-    if stats[_AGE] == 0:
-        stats[_MOVES], stats[_MIN], stats[_MAX] = 0, value, value
-    stats[_MOVES] += value != stats[_LAST]
-    stats[_LAST], stats[_MIN], stats[_MAX] = value, min(stats[_MIN], value), max(stats[_MAX], value)
-    stats[_AGE] += 1
-    if stats[_AGE] < _WINDOW:
+def _has_shrunk(stats: Statistics, value: float) -> bool:
+    """Add a value to the window, and say whether a full one kept moving within a sliver of the deviation."""
+    if stats.window_age == 0:
+        stats.window_moves, stats.window_min, stats.window_max = 0, value, value
+    stats.window_moves += value != stats.last
+    stats.last, stats.window_min, stats.window_max = value, min(stats.window_min, value), max(stats.window_max, value)
+    stats.window_age += 1
+    if stats.window_age < _WINDOW:
         return False
-    stats[_AGE] = 0
-    return stats[_MOVES] > _WINDOW / 4 and stats[_MAX] - stats[_MIN] < _SLIVER * stats[DEVIATION]
+    stats.window_age = 0
+    return stats.window_moves > _WINDOW / 4 and stats.window_max - stats.window_min < _SLIVER * stats.deviation
 
 
 @inline
-def _observe(stats: Array, value: float) -> None:
-    follows_mean = abs(stats[_LAST] - stats[MEAN]) < _NEAR_MEAN * stats[DEVIATION]
-    if _has_shrunk(stats, value) or stats[_RUN] >= _CLAMPED_RUN:
-        for index in range(WIDTH):
-            stats[index] = 0
-    if stats[_HELD] < 2:
-        first = stats[_LOWEST] if stats[_HELD] else value
-        stats[_LOWEST], stats[_HIGHEST] = min(first, value), max(first, value)
-        stats[_HELD] += 1
+def observe(statistics: Array, field: int, value: float) -> None:
+    """Update a field's `named` statistics with its next value."""
+    stats = statistics[field]
+    follows_mean = abs(stats.last - stats.mean) < _NEAR_MEAN * stats.deviation
+    if _has_shrunk(stats, value) or stats.clamped_in_a_row >= _CLAMPED_RUN:
+        statistics[field] = _NO_STATISTICS[0]
+    if stats.held_out < 2:
+        first = stats.lowest if stats.held_out else value
+        stats.lowest, stats.highest = min(first, value), max(first, value)
+        stats.held_out += 1
         return
-    distance = abs(value - stats[MEAN])
-    if value > stats[_HIGHEST]:
-        value, stats[_HIGHEST] = stats[_HIGHEST], value
-    elif value < stats[_LOWEST]:
-        value, stats[_LOWEST] = stats[_LOWEST], value
-    if stats[DEVIATION] == 0 and stats[_COUNT] and distance > REACH * abs(value - stats[MEAN]):
-        value = stats[MEAN]  # or a speck in a constant field would set its scale
+    distance = abs(value - stats.mean)
+    if value > stats.highest:  # a new extreme is held out, and the old one enters in its place
+        value, stats.highest = stats.highest, value
+    elif value < stats.lowest:
+        value, stats.lowest = stats.lowest, value
+    if stats.deviation == 0 and stats.count and distance > REACH * abs(value - stats.mean):
+        value = stats.mean  # or a speck in a constant field would set its scale
     _enter(stats, value, follows_mean)
 
 
 @inline
-def _rescale(stats: Array, mode: int, out: Scaled, event: int, field: int) -> None:
-    mean, deviation, value = stats[MEAN], stats[DEVIATION], out.raw[event, field]
-    origin, end = 0.0, 1.0
-    if mode == _RANGE:
-        origin, end = clamp(stats[_LOWEST], mean, deviation, REACH), clamp(stats[_HIGHEST], mean, deviation, REACH)
-    out.origins[event, field], out.units[event, field] = origin, end - origin
+def value_range(stats: Statistics) -> tuple[float, float]:
+    """Return the lowest and the highest value so far, each within reach of the mean."""
+    mean, deviation = stats.mean, stats.deviation
+    return clamp(stats.lowest, mean, deviation, REACH), clamp(stats.highest, mean, deviation, REACH)
+
+
+@inline
+def _to_range(stats: Statistics, mode: int, out: Scaled, event: int, field: int) -> None:
+    """Map a value from its range onto 0 to 1, or in the modes without a range only clamp it."""
+    origin, end = value_range(stats) if mode == _RANGE else (0.0, 1.0)
+    value, out.origins[event, field], out.units[event, field] = out.raw[event, field], origin, end - origin
     if not np.isnan(value):
-        value = clamp(value, mean, deviation, REACH) if deviation > 0 else value
+        value = clamp(value, stats.mean, stats.deviation, REACH) if stats.deviation > 0 else value
         out.z[event, field] = min(max((value - origin) / (end - origin), -LARGEST), LARGEST) if end > origin else 0.0
 
 
-@kernel
-def _scale(stats: Array, mode: int, learned: Array, out: Scaled) -> None:
-    for event in range(out.raw.shape[0]):
-        for field in range(out.raw.shape[1]):
-            value, mean, deviation = out.raw[event, field], stats[field, MEAN], stats[field, DEVIATION]
-            out.means[event, field], out.deviations[event, field] = mean, deviation
-            out.z[event, field] = value if np.isnan(value) else z_score(value, mean, deviation)
-            if mode != _STANDARD:
-                _rescale(stats[field], mode, out, event, field)
-            if learned[event] and not np.isnan(value):
-                _observe(stats[field], value)
-
-
+@inline
 def _to_length_one(numbers: Array, out: Array) -> None:
-    lengths = np.sqrt(np.nansum(np.square(numbers), axis=1, keepdims=True))
-    np.divide(numbers, np.where(lengths > 0, lengths, 1), out)
+    squares = 0.0
+    for value in numbers:
+        squares += 0.0 if np.isnan(value) else value * value
+    for field in range(len(numbers)):
+        out[field] = numbers[field] / math.sqrt(squares) if squares > 0 else numbers[field]
 
 
-def scale(
-    stats: Array, numbers: Array, learned: Array, scaling: Scaling = "standard", call: Call = operator.call
-) -> Scaled:
-    """Scale each event, then update `stats` with it where `learned` says so."""
-    if scaling == "row":
-        given, numbers = numbers, np.empty_like(numbers)
-        call(_to_length_one, given, numbers)
-    z, means, deviations, *others = np.empty((3 if scaling == "standard" else 5, *numbers.shape))
-    out = Scaled(numbers, z, means, deviations, *others or (means, deviations))
-    call(_scale, stats, _MODES[scaling], learned, out)
-    return out
+@kernel
+def scale(statistics: Array, mode: int, numbers: Array, is_learned: Array, out: Scaled) -> None:
+    """Scale each event, and then update the `named` statistics with it if it is learned."""
+    for event in range(numbers.shape[0]):
+        if mode == _ROW:
+            _to_length_one(numbers[event], out.raw[event])
+        for field in range(numbers.shape[1]):
+            value, stats = out.raw[event, field], statistics[field]
+            out.means[event, field], out.deviations[event, field] = stats.mean, stats.deviation
+            out.z[event, field] = value if np.isnan(value) else z_score(value, stats.mean, stats.deviation)
+            if mode != _STANDARD:
+                _to_range(stats, mode, out, event, field)
+            if is_learned[event] and not np.isnan(value):
+                observe(statistics, field, value)
 
 
 def merge(stored: Array, own: Array, base: Array, share: float) -> None:
     """Pool a trainer's statistics into `stored`. Where others changed them too, its own weigh by its `share`."""
-    is_changed, is_alone = (own != base).any(axis=1), (stored == base).all(axis=1) | (stored[:, _COUNT] == 0)
-    pooled = is_changed & ~is_alone & (own[:, _COUNT] > 0)
-    ours, theirs = own[pooled].T.copy(), stored[pooled].T
-    weight = share * ours[_COUNT] / (share * ours[_COUNT] + (1 - share) * theirs[_COUNT])
-    step = ours[MEAN] - theirs[MEAN]
-    ours[_VARIANCE] = weight * ours[_VARIANCE] + (1 - weight) * (theirs[_VARIANCE] + weight * step * step)
-    ours[MEAN], ours[DEVIATION] = theirs[MEAN] + weight * step, np.sqrt(ours[_VARIANCE]) * (ours[_VARIANCE] > _TINY)
-    ours[_COUNT] = np.minimum(theirs[_COUNT] + np.maximum(ours[_COUNT] - base[pooled, _COUNT], 0), _MEMORY)
-    ours[_LOWEST], ours[_HIGHEST] = (
-        np.minimum(ours[_LOWEST], theirs[_LOWEST]),
-        np.maximum(ours[_HIGHEST], theirs[_HIGHEST]),
-    )
-    stored[pooled], stored[is_changed & is_alone] = ours.T, own[is_changed & is_alone]
+    is_changed, is_alone = (own != base).any(axis=1), (stored == base).all(axis=1) | (named(stored)["count"] == 0)
+    is_pooled = is_changed & ~is_alone & (named(own)["count"] > 0)
+    ours, theirs, before = (named(side)[is_pooled] for side in (own, stored, base))
+    weight = share * ours["count"] / (share * ours["count"] + (1 - share) * theirs["count"])
+    step = ours["mean"] - theirs["mean"]
+    ours["mean"] = theirs["mean"] + weight * step
+    ours["variance"] = weight * ours["variance"] + (1 - weight) * (theirs["variance"] + weight * step * step)
+    ours["deviation"] = np.sqrt(ours["variance"]) * (ours["variance"] > _TINY)
+    ours["count"] = np.minimum(theirs["count"] + np.maximum(ours["count"] - before["count"], 0), _MEMORY)
+    ours["lowest"] = np.minimum(ours["lowest"], theirs["lowest"])
+    ours["highest"] = np.maximum(ours["highest"], theirs["highest"])
+    named(stored)[is_pooled], stored[is_changed & is_alone] = ours, own[is_changed & is_alone]

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_learner.config import Label, ModelConfig
-from stream_learner.errors import ConfigError, DataError
-from stream_learner.events.files import EventFile
-from stream_learner.jit import Array
+from stream_learner.config.label import Label
+from stream_learner.core.errors import ConfigError, DataError
+from stream_learner.core.jit import Array
+from stream_learner.events.files.event_file import EventFile
 from stream_learner.join import silences
 from stream_learner.join.outages import LabelTimes, OutageFinder, describe, shortest_outage_ms
 from stream_learner.join.outliers import WINDOW
 from stream_learner.join.silences import EventCounts, Span
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES, MISSING, LabelTable
+from stream_learner.pipeline.config import ModelConfig
 
 _TICKS = 16  # into which the shortest outage is divided to count events
 

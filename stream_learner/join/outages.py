@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_learner.config import Label
-from stream_learner.jit import Array
+from stream_learner.config.label import Label
+from stream_learner.core.jit import Array
 from stream_learner.join import silences
 from stream_learner.join.outliers import MOST_WRONG, WINDOW
 from stream_learner.join.silences import EventCounts, Span

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 
 MOST_WRONG = 100  # so many wrong times among their neighbours are outvoted
 WINDOW = 2 * MOST_WRONG + 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 from stream_learner.join.outliers import MOST_WRONG, WINDOW
 
 LEAST_LABELS = 10  # fewer show no rate

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_learner import limits
-from stream_learner.config import Label
-from stream_learner.errors import StreamLearnerError
-from stream_learner.events.batch import Unreadable
-from stream_learner.events.labels import BAD, missing_texts
+from stream_learner.config.label import Label
+from stream_learner.core import limits
+from stream_learner.core.errors import StreamLearnerError
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.events.rejections import Unreadable
 from stream_learner.events.values import as_number
-from stream_learner.jit import Array, inline, kernel
 from stream_learner.join.stamps import Stamps
+from stream_learner.tasks.labels import BAD
+from stream_learner.tasks.registry import task_for
 
 FUTURE_MS = 600_000  # a time further ahead of the wall clock is refused
 LABEL_OUTCOMES = ("joined", "joined_early", "duplicate", "late", "too_early", "orphan", "bad_time", "unreadable")
@@ -151,7 +152,8 @@ def _join(
 class LabelTable:
     def __init__(self, settings: Label, floor: float = -math.inf) -> None:
         self._settings = settings
-        self._missing_texts = missing_texts(settings)
+        task = task_for(settings)
+        self._missing_texts, self._has_classes = task.labels().missing_texts, bool(task.max_classes)
         self.floor = floor
         self.size = self.added = 0
         self.uncounted_until = -math.inf  # after a restart, labels come again whose events are already learned
@@ -253,7 +255,7 @@ class LabelTable:
         """NaN for no label. One that cannot be learned still joins, so that its event does not count as missing."""
         if isinstance(label, list | dict):
             return BAD
-        if self._settings.task == "regression":
+        if not self._has_classes:
             try:
                 number = as_number(label)
             except Unreadable:
@@ -269,4 +271,4 @@ class LabelTable:
     def _label(self, code: float) -> Any:
         if code == BAD:
             return {}
-        return code if self._settings.task == "regression" else self._spellings[int(code)]
+        return self._spellings[int(code)] if self._has_classes else code

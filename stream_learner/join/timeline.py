@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 from stream_learner.join.outliers import MOST_WRONG, WINDOW, running_median
 
 _SURVEYS = 2  # that the newest labels must stand uncontradicted

@@ -1,32 +1,20 @@
 """The contract of every learner. tests/learners/conformance.py checks each of its promises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from stream_learner.connections import Settings
-from stream_learner.state import State, state_bytes
-
-if TYPE_CHECKING:
-    from stream_learner.events.labels import Targets
-    from stream_learner.features.encoder import Encoded, Layout
-    from stream_learner.features.scaling import Scaled
-    from stream_learner.jit import Array, Script
-    from stream_learner.learners.inheritance import Overlap
-    from stream_learner.merge import Merge
+from stream_learner.config.base import LearnerSettings
+from stream_learner.core.errors import CheckpointError
+from stream_learner.core.jit import Array
+from stream_learner.core.merge import Merge
+from stream_learner.core.state import State, state_bytes
+from stream_learner.features.encoded import Encoded, Layout
+from stream_learner.features.scaling import Scaled
+from stream_learner.learners.inheritance import Overlap
+from stream_learner.tasks.labels import Targets
 
 Horizon: TypeAlias = Literal["next", "near", "far"]
 NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many events
-
-
-class LearnerSettings(Settings):
-    kind: str
-
-    @property
-    def kinds(self) -> list[str]:
-        """This kind, and any that it is made of. Each must suit the task."""
-        return [self.kind]
 
 
 class Legend(NamedTuple):
@@ -34,7 +22,7 @@ class Legend(NamedTuple):
 
     classes: list[str]
     slots: dict[str, int]  # of the tokens whose names are known
-    scale: "Scaled"  # of one event
+    scale: Scaled  # of one event
 
 
 class Learner(ABC):
@@ -50,13 +38,14 @@ class Learner(ABC):
     """
 
     Settings: ClassVar[type[LearnerSettings]]
-    tasks: ClassVar[frozenset[str]]
+    tasks: ClassVar[frozenset[str]]  # the names of those that it can do
+    state_version = 1  # raise it when the names, shapes or meaning of `state` change, and write `upgrade_state`
 
     @abstractmethod
-    def __init__(self, settings: Any, layout: "Layout") -> None: ...
+    def __init__(self, settings: Any, layout: Layout) -> None: ...
 
     @classmethod
-    def build(cls, settings: Any, layout: "Layout") -> "Learner":
+    def build(cls, settings: Any, layout: Layout) -> "Learner":
         """A kind whose settings choose between algorithms picks one here."""
         return cls(settings, layout)
 
@@ -66,38 +55,29 @@ class Learner(ABC):
         """Everything learned, by name. Restoring writes into these arrays, and any finite content must be safe."""
 
     @abstractmethod
-    def learn(self, events: "Encoded", targets: "Targets") -> "Array":
+    def learn(self, events: Encoded, targets: Targets) -> Array:
         """Predict each event, then learn it. A supervised learner skips those without a finite target."""
 
     @abstractmethod
-    def predict(self, events: "Encoded", horizon: Horizon) -> "Array":
+    def predict(self, events: Encoded, horizon: Horizon) -> Array:
         """Change nothing. `horizon` says how long after the last learned event these come."""
 
     @abstractmethod
     def describe(self, legend: Legend) -> dict[str, Any]:
         """What was learned, as JSON values, with `events_learned` among them."""
 
-    def contributions(self, events: "Encoded", horizon: Horizon, choices: "Array") -> "Array | None":
+    def contributions(self, events: Encoded, horizon: Horizon, choices: Array) -> Array | None:
         """What each field adds to each event's answer, as [events, the layout's numbers and then its runs].
 
         In log-odds of the class in `choices`, or in the target's units. None for a model that is no such sum.
         """
         return None
 
-    def bind(
-        self, events: "Encoded", targets: "Targets | None", horizon: Horizon, script: "Script"
-    ) -> Callable[[], "Array"]:
-        """For event after event in the same arrays: what gives the rows of `learn`, or without targets of `predict`.
-
-        It is called after `script` has run. A learner may add its kernels to that, which makes their calls cheaper.
-        """
-        return partial(self.learn, events, targets) if targets else partial(self.predict, events, horizon)
-
-    def merge(self, own: Any, merge: "Merge", scale: "Scaled") -> None:
+    def merge(self, own: Any, merge: Merge, scale: Scaled) -> None:
         """Take in what a copy of this learner has learned in another trainer. A kind without it has one trainer."""
         raise NotImplementedError
 
-    def inherit(self, old: Any, overlap: "Overlap") -> bool:
+    def inherit(self, old: Any, overlap: Overlap) -> bool:
         """Take over what a learner of the same class learned under another configuration, if that is possible.
 
         If so, it answers as the old one did, but for fields that were dropped and settings that change answers
@@ -105,11 +85,15 @@ class Learner(ABC):
         """
         return False
 
+    def upgrade_state(self, arrays: dict[str, Array], version: int) -> dict[str, Array]:
+        """Turn the stored arrays of an older `state_version` into those of the present one."""
+        raise CheckpointError(f"its state has version {version}, which this kind can no longer read")
+
     def most_bytes(self, classes: int) -> int:
         """How large the state can get."""
         return state_bytes(self.state)
 
-    def cool(self, share: float) -> None:  # noqa: B027
+    def anneal(self, share: float) -> None:  # noqa: B027
         """Take only this share of each step, until told otherwise. A fit of several passes uses it to settle."""
 
     def reserve_classes(self, count: int) -> None:  # noqa: B027

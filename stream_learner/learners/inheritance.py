@@ -4,10 +4,10 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from stream_learner.core.jit import Array
+from stream_learner.core.state import State, Table
 from stream_learner.features.bins import RowShape
-from stream_learner.features.encoder import Layout
-from stream_learner.jit import Array
-from stream_learner.state import State, Table
+from stream_learner.features.encoded import Layout
 
 Pairs: TypeAlias = tuple[Array, Array]  # the new and the old positions of the fields that both layouts have
 UNSEEN_MARGIN = -10.0  # of a class that was added, which must take no probability from the others until it has come
@@ -20,13 +20,13 @@ class Overlap:
     old: Layout
     new: Layout
     numbers: Pairs
-    runs: Pairs
+    namespaces: Pairs
     has_same_features: bool  # but perhaps for `bits`
     added_classes: range
 
     @property
     def has_tokens(self) -> bool:
-        return len(self.runs[0]) > 0
+        return len(self.namespaces[0]) > 0
 
     @property
     def keeps_slots(self) -> bool:

@@ -1,1 +1,1 @@
-"""Quality over a rolling window or a whole run."""
+"""Measures of quality and of drift, over a rolling window or a whole file."""

@@ -9,7 +9,7 @@ A window is `SIZE` floats that start at zero. It holds buckets, oldest first, wi
 
 import math
 
-from stream_learner.jit import Array, inline
+from stream_learner.core.jit import Array, inline
 
 STEP = 32  # values in the smallest bucket, and between two checks
 _PER_SIZE, _MOST_BUCKETS = 4, 64  # so a window holds up to about 8,000,000 values

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
 
 _STRETCHES, _SAMPLE = 64, 2000
 
 
 class LossCurve:
+    """The mean loss in up to 64 equal stretches of a stream."""
+
     def __init__(self) -> None:
         self._width, self._events = 1, 0
         self._sums = np.zeros(_STRETCHES)
@@ -26,7 +28,7 @@ class LossCurve:
 
 
 class Sample:
-    """Of rows, each as likely to be kept as any other."""
+    """A uniform random sample of the rows that were added."""
 
     def __init__(self, width: int) -> None:
         self.rows = np.zeros((0, width))

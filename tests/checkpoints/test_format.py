@@ -8,12 +8,13 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_learner import CheckpointError, ConfigError, Pipeline, limits
+from harness import streams
+from harness.streams import snapshot
+from stream_learner import CheckpointError, ConfigError, Pipeline
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.migration import differences, migrate
-from stream_learner.config import load_config
-from tests.support import streams
-from tests.support.streams import snapshot
+from stream_learner.core import limits
+from stream_learner.pipeline.config import load_config
+from stream_learner.pipeline.migration import differences, migrate
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +34,18 @@ def unpacked(blob):
 
 def test_large_arrays_go_in_parts(trained, monkeypatch):
     monkeypatch.setattr(format, "_PART_BYTES", 1000)
-    assert snapshot(format.decode(format.encode(trained)).restore()) == snapshot(trained)
+    assert snapshot(Pipeline.restore(format.decode(trained.checkpoint().encode()))) == snapshot(trained)
 
 
 def test_addresses_and_secrets_are_not_stored(trained):
-    header = json.loads(unpacked(format.encode(trained))["header"].tobytes())
+    header = json.loads(unpacked(trained.checkpoint().encode())["header"].tobytes())
     assert set(header["config"]) == {"name", "id", "features", "label", "models"}
     assert header["format_version"] == 2
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 7), st.booleans())
 def test_damage_is_never_loaded(trained, place, bit, cut):
-    blob = bytearray(format.encode(trained))
+    blob = bytearray(trained.checkpoint().encode())
     blob[int(place * len(blob))] ^= 1 << bit
     with pytest.raises(CheckpointError):
         format.decode(bytes(blob[: int(place * len(blob))] if cut else blob))
@@ -72,7 +73,7 @@ def with_header(arrays, **changes):
     ],
 )
 def test_a_well_formed_file_with_wrong_contents_is_refused(trained, tmp_path, change, message):
-    arrays = unpacked(format.encode(trained))
+    arrays = unpacked(trained.checkpoint().encode())
     part = safetensors.numpy.save(arrays | change(arrays))
     body = zstandard.ZstdCompressor(write_checksum=True).compress(len(part).to_bytes(8, "little") + part)
     (tmp_path / "model").write_bytes(format.MAGIC + body)
@@ -103,9 +104,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
 def test_a_delta_holds_only_the_rows_that_changed():
     model = streams.pipeline(features={"category": ["id"]})
     model.learn(streams.events(5000))
-    clocks = format.clocks(model)
+    clocks = model.clocks()
     model.learn(streams.events(10))
-    assert len(format.decode(format.encode(model, since=clocks)).arrays["models/main/table/index"]) == 11
+    assert len(format.decode(model.checkpoint(since=clocks).encode()).arrays["models/main/table/index"]) == 11
 
 
 def test_migration_keeps_what_was_learned(trained):

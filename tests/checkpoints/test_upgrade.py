@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pytest
 
+from harness import streams
+from harness.streams import snapshot
 from stream_learner import CheckpointError, Pipeline
 from stream_learner.checkpoints import format
 from tests.released import write
 from tests.released.test_format1 import ANSWERS, FOLDER, assert_same_answers
-from tests.support import streams
-from tests.support.streams import snapshot
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +27,9 @@ def replay(checkpoints):
     pipeline = None
     for checkpoint in checkpoints:
         if checkpoint.header.is_delta:
-            checkpoint.apply(pipeline)
+            pipeline.apply(checkpoint)
         else:
-            pipeline = checkpoint.restore()
+            pipeline = Pipeline.restore(checkpoint)
         yield pipeline
 
 
@@ -43,9 +43,9 @@ def test_each_version_gives_its_answers(checkpoints, is_encoded_again):
 def test_deltas_of_the_present_format_continue_an_old_chain(checkpoints):
     (*_, trainer), deltas = replay(checkpoints), []
     for seed in range(3):
-        clocks = format.clocks(trainer)
+        clocks = trainer.clocks()
         trainer.learn([*write.events(1500, seed), write.events(1, seed)[0] | {"a": 50}])
-        deltas.append(format.decode(format.encode(trainer, since=clocks)))
+        deltas.append(format.decode(trainer.checkpoint(since=clocks).encode()))
     *_, reader = replay([*checkpoints, *deltas])
     assert deltas[0].header.format_version == format.FORMAT_VERSION
     assert snapshot(reader) == snapshot(trainer)
@@ -55,7 +55,7 @@ def test_deltas_of_the_present_format_continue_an_old_chain(checkpoints):
 def test_the_far_fit_of_a_long_stream_keeps_its_weights_and_loses_evidence(name, array):
     old = format.decode((FOLDER / f"{name}-binary.model").read_bytes())
     old.arrays["models/main/table/clock"] = np.array([1_000_000])
-    before, after = old.arrays[f"models/main/{array}"], old.restore().state[f"models/main/{array}"]
+    before, after = old.arrays[f"models/main/{array}"], Pipeline.restore(old).state[f"models/main/{array}"]
     weights, evidence = (np.s_[2, 6], np.s_[2, :6]) if name == "logistic" else (0, 1)
     assert np.array_equal(after[weights], before[weights])
     np.testing.assert_allclose(after[evidence], before[evidence] / 10)
@@ -65,7 +65,7 @@ def test_the_far_fit_of_a_long_stream_keeps_its_weights_and_loses_evidence(name,
 def test_an_old_checkpoint_that_lacks_an_array_is_refused(checkpoints, name):
     arrays = {key: array for key, array in checkpoints[0].arrays.items() if key != name}
     with pytest.raises(CheckpointError, match="not those of its configuration"):
-        format.Checkpoint(checkpoints[0].header, arrays).restore()
+        Pipeline.restore(format.Checkpoint(checkpoints[0].header, arrays))
 
 
 def test_a_wide_ensemble_that_fitted_format_1_is_not_refused_for_its_tails():

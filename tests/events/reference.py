@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from stream_learner.features.hashing import SEED
+from stream_learner.core.hashing import SEED
 
 MASK = 2**64 - 1
 

@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_learner import DataError, Pipeline, limits
-from stream_learner.events.decoder import Decoder
+from harness import streams
+from harness.streams import snapshot
+from stream_learner import DataError, Pipeline
+from stream_learner.core import limits
 from tests.events import reference
-from tests.support import streams
-from tests.support.streams import snapshot
 
 FEATURES = {"number": ["n", "o.n"], "category": ["c", "o.p.c"], "text": ["t"], "bits": 8}
-DECODER = Decoder(streams.pipeline(features=FEATURES).config)
+DECODER = streams.pipeline(features=FEATURES).decoder
 SPELLINGS = st.sampled_from(
     ["", "NA", "3.5", " 7 ", "7.0", "-0.0", "v1.0", "007", "TRUE", "nan", "1_0", "Ünï çödé 東京"]
 )
@@ -46,13 +46,13 @@ EVENTS = st.fixed_dictionaries(
 
 def decoded(events):
     results = []
-    for batch, receipt in DECODER.decode(events):
-        starts, hashes, counts, _ = batch.tokens
+    for batch in DECODER.decode(events):
+        starts, hashes, counts, _ = batch.columns.tokens
         runs = [dict(zip(hashes[a:b].tolist(), counts[a:b].tolist(), strict=True)) for a, b in pairwise(starts)]
-        numbers = [[None if math.isnan(value) else value for value in row] for row in batch.numbers.tolist()]
+        numbers = [[None if math.isnan(value) else value for value in row] for row in batch.columns.numbers.tolist()]
         accepted = iter([(row, runs[3 * index : 3 * index + 3]) for index, row in enumerate(numbers)])
-        size = len(numbers) + len(receipt.rejections)
-        results += [None if index in receipt.rejections else next(accepted) for index in range(size)]
+        size = len(numbers) + len(batch.rejections)
+        results += [None if index in batch.rejections else next(accepted) for index in range(size)]
     return results
 
 
@@ -188,7 +188,7 @@ TABLES = {
 
 @pytest.mark.parametrize("form", TABLES)
 def test_every_form_gives_the_same_model(form, monkeypatch):
-    monkeypatch.setattr("stream_learner.events.decoder._MOST_ROWS_A_PIECE", 4096)
+    monkeypatch.setattr("stream_learner.events.formats.base._MOST_ROWS_A_BATCH", 4096)
     events = streams.events(4500)
     for index in range(5, 4500, 13):
         events[index][("a", "site", "query", "y")[index % 4]] = None

@@ -7,9 +7,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import minmax_scale, normalize
 
+from harness import streams
 from stream_learner import DataError
 from stream_learner.features import scaling
-from tests.support import streams
 
 NUMBERS = {"number": ["a", "b", "c"]}
 
@@ -35,9 +35,9 @@ def test_ngrams_are_those_of_a_count_vectorizer(ngrams):
 
 @pytest.mark.parametrize(("mode", "expected"), [("range", minmax_scale), ("row", normalize), ("none", np.array)])
 def test_other_scalings(mode, expected):
-    values, stats = np.random.default_rng(0).normal(50, 7, (500, 3)), np.zeros((3, scaling.WIDTH))
-    scaling.scale(stats, values, np.ones(500, bool), mode)
-    np.testing.assert_allclose(scaling.scale(stats, values, np.zeros(500, bool), mode).z, expected(values), atol=1e-12)
+    values, stats = np.random.default_rng(0).normal(50, 7, (500, 3)), scaling.new_statistics(3)
+    streams.scaled(stats, values, np.ones(500, bool), mode)
+    np.testing.assert_allclose(streams.scaled(stats, values, np.zeros(500, bool), mode).z, expected(values), atol=1e-12)
 
 
 def test_matrices_are_read_like_tables():

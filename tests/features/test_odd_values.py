@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from stream_learner.features import hashing, scaling
-from tests.support import streams
-from tests.support.streams import auc
+from harness import streams
+from harness.streams import auc
+from stream_learner.core import hashing
+from stream_learner.features import scaling
 
 KINDS = ["logistic", "naive_bayes"]
 CROSSED = streams.FEATURES | {"cross": [["a", "site"]], "polynomial": 2}
@@ -73,8 +74,8 @@ def test_a_speck_in_a_rare_flag_does_no_harm(seed):
 
 def test_scaling_is_the_mean_and_deviation_of_all_but_the_two_extremes():
     values = np.random.default_rng(0).normal(50, 7, (500, 1))
-    stats = np.zeros((1, scaling.WIDTH))
-    scaled = scaling.scale(stats, values, np.ones(500, bool))
+    stats = scaling.new_statistics(1)
+    scaled = streams.scaled(stats, values, np.ones(500, bool))
     kept = np.sort(values[:-1, 0])[1:-1]
     assert scaled.z[-1, 0] == pytest.approx((values[-1, 0] - kept.mean()) / kept.std())
 

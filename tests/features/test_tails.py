@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from harness import streams
 from stream_learner.features import scaling
-from tests.support import streams
 
 SIZE = 100_000
 RISKS = np.array([0.001, 0.001, 0.001, 0.05, 0.8, 0.8, 0.8, 0.8])
@@ -68,7 +68,7 @@ def test_rare_large_values_of_a_nearly_constant_field_are_told_apart(kind):
 
 def test_rare_values_set_the_scale_of_a_nearly_constant_field():
     values = np.where(np.arange(400_000) % 3000 == 0, 1000.0, 0.0)[:, None]
-    deviations = scaling.scale(np.zeros((1, scaling.WIDTH)), values, np.ones(len(values), bool)).deviations[100_000:]
+    deviations = streams.scaled(scaling.new_statistics(1), values, np.ones(len(values), bool)).deviations[100_000:]
     assert 0.5 * values.std() < deviations.min() <= deviations.max() < 1.5 * values.std()
 
 

@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import streams
+from harness.streams import snapshot
 from stream_learner import ConfigError, Pipeline
-from stream_learner.config import Label
+from stream_learner.config.label import Label
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES, LabelTable, TableFull
-from stream_learner.staleness import learn_stale
-from tests.support import late, streams
-from tests.support.streams import snapshot
+from stream_learner.offline.fitting.staleness import learn_stale
+from tests.support import late
 
 STAMPER, START = Stamper("id", "time", "y"), 1_700_000_000_000
 

@@ -5,11 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from stream_learner.config import load_config
-from stream_learner.events.files import EventFile
-from stream_learner.events.options import FileOptions
+from harness import streams
+from stream_learner.events.files.event_file import EventFile
+from stream_learner.events.files.options import FileOptions
 from stream_learner.join.files import FileJoin
-from tests.support import late, streams
+from stream_learner.pipeline.config import load_config
+from tests.support import late
 from tests.support.simulation import EVENTS, LABELS
 
 HOUR, WAIT, SIZE = 3_600_000, 600_000, 20_000

@@ -5,8 +5,8 @@ import time
 import numpy as np
 import pytest
 
-from consumers import queues
-from consumers.queues import CLUSTER_ONLY, SCORE_ONLY
+from consumers.feeds import queues
+from consumers.feeds.queues import CLUSTER_ONLY, SCORE_ONLY
 from tests.support import late
 from tests.support.simulation import EVENTS, LABELS, RETRIES
 

@@ -4,13 +4,11 @@ import json
 
 import numpy as np
 
+from harness import streams
+from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.checkpoints import format
-from stream_learner.metrics.measures import judged
-from stream_learner.metrics.scorecard import Scorecard
-from stream_learner.state import flat_arrays, state_bytes
-from tests.support import streams
-from tests.support.streams import snapshot
+from stream_learner.core.state import flat_arrays, state_bytes
 
 SMALL = streams.FEATURES | {"cross": [["site", "query"], ["a", "site"], ["a", "b"]], "bits": 12}
 
@@ -59,7 +57,7 @@ def predicting_and_saving_change_nothing(make):
     before = snapshot(model)
     for horizon in ("next", "near", "far"):
         model.predict(stream_for(model, 100, seed=1), horizon)
-    format.encode(model)
+    model.checkpoint().encode()
     assert snapshot(model) == before
 
 
@@ -75,18 +73,18 @@ def a_base_and_its_deltas_continue_identically(make):
     model = make()
     events = stream_for(model, 3000)
     model.learn(events[:300])
-    restored, clocks = format.decode(format.encode(model)).restore(), format.clocks(model)
+    restored, clocks = Pipeline.restore(format.decode(model.checkpoint().encode())), model.clocks()
     for first, end in ((300, 301), (301, 1200), (1200, 1500)):
         model.learn(events[first:end])
-        format.decode(format.encode(model, since=clocks)).apply(restored)
-        clocks = format.clocks(model)
+        restored.apply(format.decode(model.checkpoint(since=clocks).encode()))
+        clocks = model.clocks()
     assert restored.learn(events[1500:]).to_dicts() == model.learn(events[1500:]).to_dicts()
     assert snapshot(restored) == snapshot(model)
 
 
 def memory_is_bounded_by_the_configuration(make):
     model = make()
-    promised = model.learners["main"].most_bytes(model.config.most_classes)
+    promised = model.learners["main"].most_bytes(model.task.max_classes)
     events = stream_for(model, 2000)
     model.learn(events)
     size = state_bytes(model.state)
@@ -103,7 +101,7 @@ def extreme_values_leave_everything_finite(make):
     output = model.learn(events).outputs["main"]
     assert np.isfinite(output.rows).all()
     assert all(np.isfinite(array).all() for array in flat_arrays(model.state))
-    if output.task in ("binary", "multiclass"):
+    if output.task.name in ("binary", "multiclass"):
         assert output.rows.min() >= 0
         assert np.allclose(output.rows[5:].sum(axis=1), 1)
 
@@ -114,15 +112,15 @@ def unlabelled_events_teach_only_clustering(make):
     probes = stream_for(model, 50, seed=2)
     before = model.predict(probes).to_dicts()
     model.learn([event | {"y": None, "a": 9.0} for event in stream_for(model, 200, seed=1)])
-    assert (model.predict(probes).to_dicts() == before) == (model.config.task_of("main") != "clustering")
+    assert (model.predict(probes).to_dicts() == before) == (model.config.task_of("main").name != "clustering")
 
 
 def it_learns(make):
     model = make()
-    events, task = stream_for(model, 4000), model.config.task_of("main")
+    events, task = stream_for(model, 4000), model.config.task_of("main").name
     results = model.learn(events)
-    scorecard = Scorecard(task)
-    scorecard.add(judged(results.outputs["main"], results.targets)[-1000:])
+    scorecard = model.tasks["main"].scorecard()
+    scorecard.add(results.outputs["main"].judged(results.targets)[-1000:])
     means = scorecard.metrics()
     if task == "clustering":
         assert means["kmeans_cost"] < 3.9  # one centre costs 4.8
@@ -138,7 +136,7 @@ def it_learns(make):
 def an_event_counts_as_much_as_it_weighs(make):
     """Labels are coin flips, but heads weigh nine times as much. Then come the most extreme weights."""
     config = make().config
-    if (task := config.task_of("main")) == "clustering":
+    if (task := config.task_of("main").name) == "clustering":
         return
     model = Pipeline.from_config(config.model_part() | {"label": config.model_part()["label"] | {"weight": "w"}})
     tails, heads = (0, 1) if task == "regression" else ("no", "yes")

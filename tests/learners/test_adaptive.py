@@ -7,12 +7,11 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, root_mean_squared_error
 
+from harness import streams
+from harness.streams import auc
 from stream_learner import Pipeline
-from stream_learner.events.decoder import Decoder
-from stream_learner.staleness import learn_stale
+from stream_learner.offline.fitting.staleness import learn_stale
 from tests.learners import conformance
-from tests.support import streams
-from tests.support.streams import auc
 
 
 def test_lanes_follow_the_documented_update():
@@ -67,8 +66,8 @@ def test_contributions_add_up_to_the_difference_between_two_answers(task, settin
     model = conformance.maker("linear" if task == "regression" else "logistic", task, **settings)()
     model.learn(conformance.stream_for(model, 2000))
     probes = conformance.stream_for(model, 20, seed=1)
-    ((batch, _),) = Decoder(model.config).decode(probes)
-    encoded = model.encoders["labelled"].encode(batch, np.zeros(20, np.bool_))
+    (batch,) = model.decoder.decode(probes)
+    encoded = model.encoders["labelled"].encode(batch.columns, np.zeros(20, np.bool_))
     sums = model.learners["main"].contributions(encoded, "near", np.ones(20, np.int64)).sum(axis=1)
     rows = model.predict(probes, "near").outputs["main"].rows
     margins = rows[:, 0] if task == "regression" else np.log(rows[:, 1] / rows[:, 0])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stream_learner.events.labels import Targets
-from stream_learner.learners import KINDS, learner_class
-from stream_learner.learners.logistic import Logistic
+from stream_learner.learners.linear.logistic import Logistic
+from stream_learner.learners.registry import KINDS, learner_class
+from stream_learner.tasks.labels import Targets
 from tests.learners import conformance
 from tests.learners.conformance import maker
 

@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import poisson
 from sklearn.metrics import log_loss
 
-from stream_learner.checkpoints.migration import migrate
-from stream_learner.config import load_config
-from stream_learner.errors import ConfigError
-from stream_learner.learners.naive_bayes import NaiveBayes
-from tests.support import streams
-from tests.support.streams import auc
+from harness import streams
+from harness.streams import auc
+from stream_learner.core.errors import ConfigError
+from stream_learner.learners.bayes.naive_bayes import NaiveBayes
+from stream_learner.pipeline.config import load_config
+from stream_learner.pipeline.migration import migrate
 
 BAYES = {"kind": "naive_bayes"}
 REGRESSION = {"field": "y", "task": "regression"}

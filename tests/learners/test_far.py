@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 
+from harness import streams
+from harness.streams import snapshot
+from stream_learner import Pipeline
 from stream_learner.checkpoints import format
-from stream_learner.learners import changes
-from tests.support import streams
-from tests.support.streams import snapshot
+from stream_learner.learners.common import changes
 
 OLD, NEW = np.array([1.5, 0.8]), np.array([-0.5, -1.6])
 SETTINGS = {
@@ -97,7 +98,7 @@ def test_a_change_gives_one_model_whatever_the_batches_and_restarts(kind, offset
     for first in range(0, len(events), 777):
         scores.append(parts.learn(events[first : first + 777]).score)
         if first // 777 % 9 == 0:
-            parts = format.decode(format.encode(parts)).restore()
+            parts = Pipeline.restore(format.decode(parts.checkpoint().encode()))
     assert np.array_equal(np.concatenate(scores), expected)
     assert snapshot(parts) == snapshot(whole)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from tests.support import streams
+from harness import streams
 
 
 def clustering(features=None, **settings):

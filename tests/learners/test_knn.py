@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
-from tests.support import streams
+from harness import streams
 
 UNSCALED = {"number": ["u", "v", "w"], "scaling": "none"}
 CLASSES = {"field": "y", "task": "multiclass", "classes": [0, 1, 2]}

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.special import log_softmax
 
-from tests.support import streams
+from harness import streams
 
 
 def test_each_row_moves_against_the_numerical_gradient():

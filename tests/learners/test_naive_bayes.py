@@ -6,7 +6,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.preprocessing import OrdinalEncoder
 
-from tests.support import streams
+from harness import streams
 
 
 def probabilities(frame, target, smoothing=1.0, **features):

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+from harness import streams
+from harness.streams import auc, snapshot
+from stream_learner import Pipeline
 from stream_learner.checkpoints import format
-from stream_learner.checkpoints.migration import migrate
-from stream_learner.config import load_config
-from stream_learner.errors import ConfigError
+from stream_learner.core.errors import ConfigError
 from stream_learner.fitting import Schedule, fit, in_memory
-from tests.support import streams
-from tests.support.streams import auc, snapshot
+from stream_learner.pipeline.config import load_config
+from stream_learner.pipeline.migration import migrate
 
 KINDS = ["mlp", "svm", "knn"]
 MEASURES = ["Sepal.Length", "Sepal.Width", "Petal.Length", "Petal.Width"]
@@ -120,7 +121,7 @@ def test_a_model_is_carried_over_to_other_fields(settings):
     new, afresh = migrate(old, load_config(streams.config(features=features, **settings)))
     assert afresh == []
     np.testing.assert_allclose(new.predict(probes).score, old.predict(probes).score, atol=1e-5)
-    assert snapshot(format.decode(format.encode(new)).restore()) == snapshot(new)
+    assert snapshot(Pipeline.restore(format.decode(new.checkpoint().encode()))) == snapshot(new)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
-from stream_learner.events.labels import Targets
-from stream_learner.jit import kernel
-from stream_learner.learners import fourier
-from stream_learner.learners.calibration import Calibration
-from stream_learner.learners.folding import Folded
-from tests.support import streams
+from harness import streams
+from stream_learner.core.jit import kernel
+from stream_learner.learners.common.calibration import Calibration
+from stream_learner.learners.common.folding import Folded
+from stream_learner.learners.svm import fourier
+from stream_learner.tasks.labels import Targets
 
 
 @kernel

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from harness import streams
+from harness.streams import snapshot
+from stream_learner import Pipeline
 from stream_learner.checkpoints import format
-from stream_learner.errors import ConfigError
-from stream_learner.state import Table, flat_arrays, state_bytes
+from stream_learner.core.errors import ConfigError
+from stream_learner.core.state import Table, flat_arrays, state_bytes
 from tests.learners import conformance
-from tests.support import streams
-from tests.support.streams import snapshot
 
 KINDS = ["tree", "forest", "gbt"]
 NUMBERS = {"number": ["a", "b"]}
@@ -162,9 +163,9 @@ def test_a_tree_regrows_after_drift(regrow):
 def test_every_horizon_follows_a_flipped_concept(kind):
     model, probes = streams.pipeline(kind), streams.events(2000, seed=2, flipped=True)
     model.learn(streams.events(10_000))
-    restored, clocks = format.decode(format.encode(model)).restore(), format.clocks(model)
+    restored, clocks = Pipeline.restore(format.decode(model.checkpoint().encode())), model.clocks()
     model.learn(streams.events(2000, seed=1, flipped=True))
-    format.decode(format.encode(model, since=clocks)).apply(restored)
+    restored.apply(format.decode(model.checkpoint(since=clocks).encode()))
     assert snapshot(restored) == snapshot(model)
     for horizon in ("next", "near", "far"):
         assert streams.auc(probes, model.predict(probes, horizon).score) > 0.8

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from stream_learner import Pipeline
-from stream_learner.metrics.measures import judged, losses
 from tests.released import write
 
 FOLDER = Path(__file__).parent / "format1"
@@ -23,7 +22,7 @@ def assert_same_answers(pipeline, expected):
 
 def mean_loss(predictions):
     output = predictions.outputs["main"]
-    return losses(output.task, judged(output, predictions.targets)).mean()
+    return output.losses(predictions.targets).mean()
 
 
 def test_every_kind_and_task_has_a_file():

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from harness import streams
+from harness.rig import wait_for
 from stream_learner import Follower
 from tests.released import write
 from tests.released.test_format1 import ANSWERS, FOLDER, assert_same_answers
-from tests.support import streams
-from tests.support.rig import wait_for
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ import redis
 from consumers.local.servers import redis_server
 from stream_learner import Pipeline
 from stream_learner.checkpoints.format import Position
-from stream_learner.checkpoints.redis_store import RedisStore
-from stream_learner.checkpoints.writer import Writer
+from stream_learner.store.redis_store import RedisStore
+from stream_learner.store.writer import Writer
 
 FEATURES = {"number": ["a", "b"], "category": ["site"], "text": ["query"], "bits": 7, "names": 32}
 LABELS = {

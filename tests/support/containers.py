@@ -7,7 +7,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from consumers.local.servers import HOST, answers, free_ports
-from tests.support.rig import wait_for
+from harness.rig import wait_for
 
 COMPOSE = YAML(typ="safe").load(Path(__file__).resolve().parents[2] / "docker-compose.yml")["services"]
 

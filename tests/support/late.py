@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tests.support import streams
+from harness import streams
 
 WAIT_MS, EARLY_MS, GRACE_MS = 1_800_000, 120_000, 30_000
 LABEL = streams.LABEL | {"wait": "30m", "missing": "no", "prior": 0.01}

@@ -1,7 +1,7 @@
 """The whole service in one process, fed step by step."""
 
-from tests.support import streams
-from tests.support.rig import wait_for
+from harness import streams
+from harness.rig import wait_for
 
 _INVERTED = {"yes": "no", "no": "yes"}
 

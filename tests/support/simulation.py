@@ -9,16 +9,16 @@ from contextlib import ExitStack
 from operator import itemgetter
 from types import SimpleNamespace
 
-from consumers import feeds
 from consumers.errors import OffsetGone
-from consumers.joining import open_feed
+from consumers.feeds import feed as feeds
+from consumers.feeds.joining import open_feed
 from consumers.kafka.interface import Consumer, Records
 from consumers.monitoring.metrics import Metrics
-from consumers.settings import Deployment
-from stream_learner.config import load_config
+from consumers.topics.deployment import Deployment
+from harness import streams
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import EVENT_OUTCOMES
-from tests.support import streams
+from stream_learner.pipeline.config import load_config
 
 EVENTS, LABELS, RETRIES = "p.events", "p.labels", "p.retries"
 _COLUMNS = ("topic", "partition", "offset", "timestamp", "value", "headers", "key")

@@ -1,8 +1,8 @@
 """A writer of checkpoints, without Kafka."""
 
+from harness import streams
 from stream_learner.checkpoints.position import Position
-from stream_learner.checkpoints.writer import Writer
-from tests.support import streams
+from stream_learner.store.writer import Writer
 
 
 class Training:

@@ -4,13 +4,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.hashing import uniform
-from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners import blend, changes
-from stream_learner.learners.links import BINARY, REGRESSION, aim
+from stream_learner.core.hashing import uniform
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.learners.common import changes
+from stream_learner.learners.common import stacking as blend
+from stream_learner.learners.common.links import aim
 from stream_learner.learners.trees.inputs import Aims
 from stream_learner.learners.trees.members import CORRECTION, MEANS, OPINIONS, SHARED
 from stream_learner.learners.trees.storage import NEAR, NOW, VERSIONS, Pass, Plan
+from stream_learner.tasks.base import BINARY, REGRESSION
 
 _RECENT, _BASE_RATE = range(OPINIONS, blend.INPUTS)
 # After the concept flips, old trees are reliably wrong, and a blend that made use of that would invert the new ones.

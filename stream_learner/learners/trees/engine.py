@@ -8,18 +8,20 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from stream_learner.features.encoder import Encoded
-from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners import blend, changes
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.state import Table
+from stream_learner.features.encoded import Encoded
 from stream_learner.learners.base import NEAR_EVENTS
-from stream_learner.learners.links import REGRESSION, write_answer
+from stream_learner.learners.common import changes
+from stream_learner.learners.common import stacking as blend
+from stream_learner.learners.common.links import write_answer
 from stream_learner.learners.trees import calibration, importance, members, shared, snapshots, units
 from stream_learner.learners.trees.calibration import Calibration
 from stream_learner.learners.trees.inputs import Aims, Inputs, Source, copy_fields, copy_target
 from stream_learner.learners.trees.members import OPINIONS, SHARED, Room
 from stream_learner.learners.trees.shared import Shared
 from stream_learner.learners.trees.storage import FAR, NEAR, NOW, Grove, Growth, Pass, Plan
-from stream_learner.state import Table
+from stream_learner.tasks.base import REGRESSION
 
 _NOW = cast(int, np.int64(NOW))  # a plain one would get its own compiled copy of each helper
 _AUDIT_ALL_UNTIL, _AUDITED_SHARE = 300, 1 / 10
@@ -72,26 +74,26 @@ def _far_is_due(model: Model, clock: int) -> bool:
 @inline
 def _read_part(model: Model, plan: Plan, source: Source, work: Work, first: int) -> int:
     """Copy events up to the next at which a snapshot or new units may be due, and return the end."""
-    lesson, clock, held = source.lesson, model.importance.clock[0], model.scales[NOW, :, -1]
-    for event in range(first, len(lesson.values)):
+    targets, clock, held = source.targets, model.importance.clock[0], model.scales[NOW, :, -1]
+    for event in range(first, len(targets.values)):
         copy_fields(source, event, source.means[event], source.deviations[event], work.inputs, event)
-        mean, deviation = units.of_event(held, lesson, event) if plan.link == REGRESSION else (0.0, 1.0)
-        is_learned = copy_target(lesson, plan.link, event, mean, deviation, work.aims, event)
+        mean, deviation = units.of_event(held, targets, event) if plan.link == REGRESSION else (0.0, 1.0)
+        is_learned = copy_target(targets, plan.link, event, mean, deviation, work.aims, event)
         work.aims.ticks[event] = clock = clock + is_learned
         if is_learned and (clock % NEAR_EVENTS == 0 or _far_is_due(model, clock)):
             return event + 1
-        if is_learned and plan.link == REGRESSION and units.have_moved(held, lesson, event):
+        if is_learned and plan.link == REGRESSION and units.have_moved(held, targets, event):
             return event + 1
-    return len(lesson.values)
+    return len(targets.values)
 
 
 @inline
 def _write_answers(model: Model, link: int, source: Source, work: Work, part: Pass, out: Array) -> None:
-    lesson, held = source.lesson, model.scales[NOW, :, -1]
+    targets, held = source.targets, model.scales[NOW, :, -1]
     for event in range(part.first, part.end):
-        mean, deviation = units.of_event(held, lesson, event) if link == REGRESSION else (0.0, 1.0)
+        mean, deviation = units.of_event(held, targets, event) if link == REGRESSION else (0.0, 1.0)
         write_answer(link, work.responses[event], work.aims.known[event], mean, deviation, out[event])
-        out[event, 0] = max(out[event, 0], lesson.floors[event])
+        out[event, 0] = max(out[event, 0], targets.floors[event])
 
 
 @inline
@@ -105,12 +107,12 @@ def _audit_weight(model: Model, link: int, aims: Aims, event: int) -> float:
 @inline
 def _read_sample(model: Model, plan: Plan, source: Source, work: Work, part: Pass, clock: int) -> int:
     """Copy the audited events of a part to its start, in the scale of `part.version`, and return their end."""
-    lesson, aims, scale, row = source.lesson, work.aims, model.scales[part.version], part.first
+    targets, aims, scale, row = source.targets, work.aims, model.scales[part.version], part.first
     for event in range(part.first, part.end):
-        if copy_target(lesson, plan.link, event, scale[0, -1], scale[1, -1], aims, row):
+        if copy_target(targets, plan.link, event, scale[0, -1], scale[1, -1], aims, row):
             aims.ticks[row] = clock = clock + 1
             aims.weights[row] = _audit_weight(model, plan.link, aims, row)
-            is_too_large = plan.link == REGRESSION and units.are_outgrown(scale[:, -1], lesson, event)
+            is_too_large = plan.link == REGRESSION and units.are_outgrown(scale[:, -1], targets, event)
             if aims.weights[row] > 0 and not is_too_large:
                 copy_fields(source, event, scale[0], scale[1], work.inputs, row)
                 row += 1
@@ -166,8 +168,8 @@ def _note_importance(model: Model, plan: Plan, work: Work, sample: Pass) -> None
 
 @inline
 def _renew_units(model: Model, plan: Plan, source: Source, event: int) -> None:
-    held, mean, deviation = model.scales[NOW, :, -1], source.lesson.means[event], source.lesson.deviations[event]
-    if units.have_moved(held, source.lesson, event):
+    held, mean, deviation = model.scales[NOW, :, -1], source.targets.means[event], source.targets.deviations[event]
+    if units.have_moved(held, source.targets, event):
         if held[1] > 0 and deviation > 0:
             factor, shift = held[1] / deviation, (held[0] - mean) / deviation
             units.convert(model.shared, model.grove, model.growth, plan, factor, shift, model.importance.clock[0])

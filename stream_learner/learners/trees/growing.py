@@ -2,14 +2,14 @@
 
 import math
 
-from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.links import REGRESSION
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.state import Table
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.histograms import restart, thin
 from stream_learner.learners.trees.splits import Search, finds_split
 from stream_learner.learners.trees.storage import Grove, Growth, Plan, Plot, below
 from stream_learner.learners.trees.walking import next_split
-from stream_learner.state import Table
+from stream_learner.tasks.base import REGRESSION
 
 _FIRST_PATIENCE = 12  # grace periods
 _LONGEST_PATIENCE = 1 << 20  # events

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_learner.features.hashing import uniform
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.core.hashing import uniform
+from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.learners.trees import keys
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Inputs

@@ -5,9 +5,9 @@ Counting the gains of splits would miss all that the leaves' linear models know.
 
 import numpy as np
 
-from stream_learner.jit import Array, inline
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.state import Table
 from stream_learner.learners.trees.inputs import Inputs
-from stream_learner.state import Table
 
 _COUNT, _SQUARE, MEANS = range(3)  # a field's row: running means of the change's square, and of the change by output
 _MEMORY = 500.0  # events, for each field

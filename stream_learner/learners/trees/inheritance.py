@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
+from stream_learner.core.state import Table
 from stream_learner.learners.inheritance import UNSEEN_MARGIN, Overlap, Pairs
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.engine import Model
 from stream_learner.learners.trees.shared import Shared
 from stream_learner.learners.trees.storage import GROWING_PLOTS, PLOTS, VERSIONS, Plan
 from stream_learner.learners.trees.vectors import WIDTH, padded
-from stream_learner.state import Table
 
 
 def can_inherit(plan: Plan, old: Model, old_plan: Plan, overlap: Overlap) -> bool:
@@ -43,7 +43,7 @@ def inherit(model: Model, plan: Plan, old: Model, old_plan: Plan, overlap: Overl
 
 def _fields(overlap: Overlap) -> Pairs:
     """Trees number the runs after the numbers."""
-    (numbers, old_numbers), (runs, old_runs) = overlap.numbers, overlap.runs
+    (numbers, old_numbers), (runs, old_runs) = overlap.numbers, overlap.namespaces
     return np.r_[numbers, len(overlap.new.numbers) + runs], np.r_[old_numbers, len(overlap.old.numbers) + old_runs]
 
 

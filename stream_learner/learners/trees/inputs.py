@@ -4,12 +4,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.encoder import Encoded
+from stream_learner.core.jit import Array, inline
+from stream_learner.features.encoded import Encoded
 from stream_learner.features.scaling import clipped, z_score
-from stream_learner.jit import Array, inline
-from stream_learner.learners.lessons import Lesson
-from stream_learner.learners.links import MULTICLASS, REGRESSION, standardised
+from stream_learner.learners.common.links import standardised
+from stream_learner.learners.common.target_scaling import ScaledTargets
 from stream_learner.learners.trees.vectors import padded
+from stream_learner.tasks.base import MULTICLASS, REGRESSION
 
 _LEAST_WEIGHT = 1e-9  # its square must not vanish
 
@@ -53,11 +54,11 @@ class Source(NamedTuple):
     means: Array
     deviations: Array
     starts: Array
-    lesson: Lesson
+    targets: ScaledTargets
 
     @classmethod
-    def of(cls, events: Encoded, lesson: Lesson) -> Self:
-        return cls(events.numbers.raw, events.numbers.means, events.numbers.deviations, events.hashed.starts, lesson)
+    def of(cls, events: Encoded, targets: ScaledTargets) -> Self:
+        return cls(events.numbers.raw, events.numbers.means, events.numbers.deviations, events.hashed.starts, targets)
 
 
 @inline
@@ -73,13 +74,15 @@ def copy_fields(source: Source, event: int, means: Array, deviations: Array, inp
 
 
 @inline
-def copy_target(lesson: Lesson, link: int, event: int, mean: float, deviation: float, aims: Aims, row: int) -> bool:
+def copy_target(
+    targets: ScaledTargets, link: int, event: int, mean: float, deviation: float, aims: Aims, row: int
+) -> bool:
     """Returns whether the event is to be learned."""
-    target, known = lesson.values[event], lesson.outputs[event]
-    is_learned = bool(np.isfinite(target) and lesson.weights[event] > 0)
+    target, known = targets.values[event], targets.outputs[event]
+    is_learned = bool(np.isfinite(target) and targets.weights[event] > 0)
     aims.targets[row] = (
         np.nan if not is_learned else standardised(target, mean, deviation) if link == REGRESSION else target
     )
-    aims.weights[row], aims.known[row] = max(lesson.weights[event], _LEAST_WEIGHT), known
+    aims.weights[row], aims.known[row] = max(targets.weights[event], _LEAST_WEIGHT), known
     aims.outputs[row] = max(known, int(target) + 1) if is_learned and link == MULTICLASS else known
     return is_learned

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from stream_learner.jit import Array, inline
-from stream_learner.learners.lanes import store, total
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.simd import store, total
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.vectors import WIDTH, add_to_weights, load, weigh
 

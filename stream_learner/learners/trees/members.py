@@ -8,9 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.features.hashing import uniform
-from stream_learner.jit import Array, inline
-from stream_learner.learners.links import BINARY, MULTICLASS, aim, respond
+from stream_learner.core.hashing import uniform
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.state import Table
+from stream_learner.learners.common.links import aim, respond
 from stream_learner.learners.trees import growing, histograms, leaves, regrowth
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Aims, Inputs
@@ -19,7 +20,7 @@ from stream_learner.learners.trees.splits import Search
 from stream_learner.learners.trees.storage import NOW, Grove, Growth, Pass, Plan, Plot
 from stream_learner.learners.trees.vectors import padded
 from stream_learner.learners.trees.walking import PARTY, Trail, walk, walk_together
-from stream_learner.state import Table
+from stream_learner.tasks.base import BINARY, MULTICLASS
 
 SHARED, CORRECTION, MEANS = range(3)  # the planes of `opinions`, each [events, outputs]
 OPINIONS = 3

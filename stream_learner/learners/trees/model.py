@@ -1,27 +1,26 @@
 """The learner behind all three kinds."""
 
-import operator
-from collections.abc import Callable
 from typing import Any, Self, get_args
 
 import numpy as np
 
-from stream_learner.events.labels import Targets
-from stream_learner.features.encoder import Encoded, Layout
-from stream_learner.jit import Array, Call, Script
-from stream_learner.learners.base import Horizon, Learner, Legend
+from stream_learner.core.jit import Array
+from stream_learner.core.state import State, Table
+from stream_learner.features.encoded import Encoded, Layout
+from stream_learner.learners.base import Horizon, Legend
+from stream_learner.learners.common.links import SUPERVISED_TASKS
+from stream_learner.learners.common.supervised import HorizonLearner
+from stream_learner.learners.common.target_scaling import TargetScaler
 from stream_learner.learners.inheritance import Overlap, copy_arrays
-from stream_learner.learners.lessons import Teacher
-from stream_learner.learners.links import LINKS, MULTICLASS
 from stream_learner.learners.trees import engine, importance, inheritance, members, regrowth, shared
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.calibration import Calibration
 from stream_learner.learners.trees.inputs import Source
-from stream_learner.learners.trees.rules import field_names
 from stream_learner.learners.trees.settings import GrowthSettings, Recipe, Widths, make_plan
 from stream_learner.learners.trees.storage import GROWING_PLOTS, PLOTS, VERSIONS, Plan
 from stream_learner.metrics import adwin
-from stream_learner.state import State, Table
+from stream_learner.tasks.base import MULTICLASS
+from stream_learner.tasks.labels import Targets
 
 _HORIZONS = get_args(Horizon)  # in the order of the versions that they are fitted on
 
@@ -30,7 +29,7 @@ def _empty_model(plan: Plan, widths: Widths, layout: Layout) -> engine.Model:
     clock, numbers, outputs = (
         Table.zeros(0, 0, np.int64).clock,
         len(layout.numbers),
-        layout.classes if plan.link == MULTICLASS else 1,
+        layout.outputs,
     )
     leaves, rows = plan.members * plan.plot_leaves, plan.members * plan.plot_rows
 
@@ -39,7 +38,9 @@ def _empty_model(plan: Plan, widths: Widths, layout: Layout) -> engine.Model:
 
     return engine.Model(
         shared.Shared(
-            table(VERSIONS * (layout.slots + outputs - 1) if layout.runs and plan.is_linear else 0, 2, np.float32),
+            table(
+                VERSIONS * (layout.slots + outputs - 1) if layout.namespaces and plan.is_linear else 0, 2, np.float32
+            ),
             table(VERSIONS * outputs * plan.is_linear, shared.dense_width(numbers), np.float32),
         ),
         at.Grove(
@@ -64,41 +65,26 @@ def _empty_model(plan: Plan, widths: Widths, layout: Layout) -> engine.Model:
     )
 
 
-class TreeModel(Learner):
-    tasks = frozenset(LINKS)
+class TreeModel(HorizonLearner):
+    tasks = SUPERVISED_TASKS
 
     def __init__(self, settings: GrowthSettings, layout: Layout, recipe: Recipe) -> None:
-        self._layout, self._teacher, self._classes = layout, Teacher(layout.task), 0
+        self._layout, self._scaler = layout, TargetScaler(layout.link)
         self._plan, widths = make_plan(settings, layout, recipe)
         self._model = _empty_model(self._plan, widths, layout)
         self._draws = members.resampling_weights(recipe.resampling)
 
     @property
     def state(self) -> State:
-        state: dict[str, Any] = dict(self._teacher.state)
+        state: dict[str, Any] = dict(self._scaler.state)
         for name, part in self._model._asdict().items():
             state |= {name: part} if isinstance(part, Table | np.ndarray) else part._asdict()
         return state
 
-    def reserve_classes(self, count: int) -> None:
-        self._classes = count
-
-    def learn(self, events: Encoded, targets: Targets) -> Array:
-        return self._answer(events, targets, "next")
-
-    def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return self._answer(events, Targets.none(len(events.numbers.raw), self._classes), horizon)
-
-    def bind(self, events: Encoded, targets: Targets | None, horizon: Horizon, script: Script) -> Callable[[], Array]:
-        return self._answer(events, targets or Targets.none(1, self._classes), horizon, script.add).view
-
-    def _answer(self, events: Encoded, targets: Targets, horizon: Horizon, call: Call = operator.call) -> Array:
-        source, out = (
-            Source.of(events, self._teacher.lesson(targets, call)),
-            np.zeros((len(targets.values), max(self._classes, 1))),
-        )
+    def _answer(self, events: Encoded, targets: Targets, horizon: Horizon) -> Array:
+        source, out = Source.of(events, self._scaler.scale(targets)), self._blank_answers(targets)
         work = engine.Work.of(events, self._outputs, self._draws)
-        call(engine.run, self._model, self._plan, source, _HORIZONS.index(horizon), work, out)
+        engine.run(self._model, self._plan, source, _HORIZONS.index(horizon), work, out)
         return out
 
     def inherit(self, old: Self, overlap: Overlap) -> bool:
@@ -126,5 +112,5 @@ class TreeModel(Learner):
             "room_for_leaves": plan.members * min(plan.plot_leaves, plan.plot_rows // self._outputs),
             "depth": max(int(depths[plot.first_leaf :][: plot.leaves].max(initial=0)) for plot in plots),
             "regrown": int(model.grove.regrown.sum()),
-            "importance": importance.shares(model.importance, field_names(self._layout)),
+            "importance": importance.shares(model.importance, self._layout.field_names),
         }

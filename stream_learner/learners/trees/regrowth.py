@@ -6,7 +6,7 @@ only once it does clearly better, so a false alarm costs time and no quality.
 
 import math
 
-from stream_learner.jit import Array, inline
+from stream_learner.core.jit import Array, inline
 from stream_learner.learners.trees.storage import LEAVES, Grove, Growth, serving
 from stream_learner.metrics import adwin
 

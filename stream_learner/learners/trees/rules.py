@@ -5,15 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from stream_learner.features.encoder import Layout
-from stream_learner.jit import Array
+from stream_learner.core.jit import Array
+from stream_learner.features.encoded import Layout
 from stream_learner.learners.base import Legend
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.splits import BEYOND_ALL
-
-
-def field_names(layout: Layout) -> list[str]:
-    return [name.replace('"', " * ") for name in (*layout.numbers, *layout.runs)]
 
 
 class _Range(NamedTuple):
@@ -55,7 +51,7 @@ _Path: TypeAlias = dict[tuple[int, int], Any]
 
 class RuleWriter:
     def __init__(self, layout: Layout, legend: Legend) -> None:
-        self._fields, self._numbers = field_names(layout), len(layout.numbers)
+        self._fields, self._numbers = layout.field_names, len(layout.numbers)
         self._deviations, self._slots = legend.scale.deviations, legend.slots
         self._names: dict[int, dict[int, list[str]]] = {}  # by a split's mask, and then by slot
 

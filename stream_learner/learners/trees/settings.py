@@ -5,14 +5,14 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field
 
-from stream_learner.errors import ConfigError
-from stream_learner.features.encoder import Layout
-from stream_learner.learners.base import LearnerSettings
-from stream_learner.learners.links import LINKS, REGRESSION
-from stream_learner.learners.supervised import check_size
+from stream_learner.config.base import LearnerSettings
+from stream_learner.core.errors import ConfigError
+from stream_learner.features.encoded import Layout
+from stream_learner.learners.common.supervised import check_size
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.storage import GROWING_PLOTS, PLOTS, Plan
 from stream_learner.learners.trees.vectors import padded
+from stream_learner.tasks.base import REGRESSION
 
 Events: TypeAlias = Annotated[int, Field(ge=1, le=1_000_000)]
 Chance: TypeAlias = Annotated[float, Field(gt=0, le=1)]
@@ -77,14 +77,14 @@ class Widths(NamedTuple):
 
 
 def make_plan(settings: GrowthSettings, layout: Layout, recipe: Recipe) -> tuple[Plan, Widths]:
-    link, fields = LINKS[layout.task], len(layout.numbers) + len(layout.runs)
+    link, fields = layout.link, len(layout.numbers) + len(layout.namespaces)
     if recipe.criterion and (recipe.criterion == "variance") != (link == REGRESSION):
         suitable = "variance" if link == REGRESSION else "gini or entropy"
         raise ConfigError(f"criterion: {recipe.criterion} does not suit {layout.task}; use {suitable}")
     usual = math.ceil(1.5 * math.sqrt(fields)) + 1 if isinstance(settings, EnsembleSettings) else 64
     watched, is_linear = min(settings.max_fields or usual, fields), settings.leaf == "linear"
     widths = Widths.of(watched, len(layout.numbers) * is_linear)
-    outputs = layout.classes if layout.task == "multiclass" else 1
+    outputs = layout.outputs
     rows_a_leaf = min(outputs, _CLASSES_A_LEAF)
     leaves = max(int(settings.memory_mb * 2**20 / recipe.members / widths.bytes(1, rows_a_leaf)), 1)
     rows = max(leaves * rows_a_leaf, outputs)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.simd import total
+from stream_learner.core.state import Table
 from stream_learner.features.scaling import CLIP
-from stream_learner.jit import Array, inline
-from stream_learner.learners.lanes import total
-from stream_learner.learners.links import aim, respond
+from stream_learner.learners.common.links import aim, respond
 from stream_learner.learners.trees.inputs import Aims, Inputs
 from stream_learner.learners.trees.storage import NOW, VERSIONS, Pass
 from stream_learner.learners.trees.vectors import WIDTH, add_to_weights, load, padded, weigh
-from stream_learner.state import Table
 
 NEGLIGIBLE_ERROR = 1e-3  # an output this close to its target is not updated
 _RATES = (1.0, 1.0, 0.4)  # by link

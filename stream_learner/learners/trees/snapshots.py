@@ -4,13 +4,13 @@
 `near` is renewed at the start of each stretch that is audited.
 """
 
-from stream_learner.jit import Array, inline
-from stream_learner.learners import changes
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.state import Table
 from stream_learner.learners.base import NEAR_EVENTS
+from stream_learner.learners.common import changes
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.shared import Shared
 from stream_learner.learners.trees.storage import VERSIONS, Grove, Plan
-from stream_learner.state import Table
 
 _FIRST_SNAPSHOT = 8  # events
 

@@ -15,12 +15,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.jit import Array, inline, kernel
-from stream_learner.learners.links import BINARY
+from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.learners.trees import keys
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.histograms import block_at, column_of
 from stream_learner.learners.trees.storage import BINS, MOST_TOKENS, Plan, below
+from stream_learner.tasks.base import BINARY
 
 BEYOND_ALL = sys.float_info.max  # the threshold of a split that takes missing numbers only
 _DOUBT_A_LEVEL, _DOUBT_A_TOKEN = 0.2, 1.5  # nats: deep leaves and sets of tokens are many, and each has its luck

@@ -9,9 +9,9 @@ A leaf has one row of `models` and of `sums` for each output that its tree has m
 
 from typing import NamedTuple
 
-from stream_learner.jit import Array, inline, kernel
+from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.state import Table
 from stream_learner.learners.trees.vectors import WIDTH
-from stream_learner.state import Table
 
 NOW, NEAR, FAR = range(3)  # the model as it is, and its two snapshots
 VERSIONS = 3

@@ -4,8 +4,8 @@ If these followed the target's running scale, every leaf would move with it. So 
 moved away, and then all that was learned is converted, so that it means what it did.
 """
 
-from stream_learner.jit import Array, inline
-from stream_learner.learners.lessons import Lesson
+from stream_learner.core.jit import Array, inline
+from stream_learner.learners.common.target_scaling import ScaledTargets
 from stream_learner.learners.trees import shared
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.histograms import block_at, column_of
@@ -17,22 +17,22 @@ _OUTGROWN = 1.5  # times the deviation
 
 
 @inline
-def are_outgrown(held: Array, lesson: Lesson, event: int) -> bool:
+def are_outgrown(held: Array, targets: ScaledTargets, event: int) -> bool:
     """Whether targets have become so large, in these units, that a few of them would decide a blend."""
-    return bool(lesson.deviations[event] > _OUTGROWN * held[1])
+    return bool(targets.deviations[event] > _OUTGROWN * held[1])
 
 
 @inline
-def of_event(held: Array, lesson: Lesson, event: int) -> tuple[float, float]:
+def of_event(held: Array, targets: ScaledTargets, event: int) -> tuple[float, float]:
     """The held units, unless the running scale has just leapt or started over."""
-    if lesson.deviations[event] > 0 and not are_outgrown(held, lesson, event):
+    if targets.deviations[event] > 0 and not are_outgrown(held, targets, event):
         return held[0], held[1]
-    return lesson.means[event], lesson.deviations[event]
+    return targets.means[event], targets.deviations[event]
 
 
 @inline
-def have_moved(held: Array, lesson: Lesson, event: int) -> bool:
-    return bool(max(abs(lesson.means[event] - held[0]), abs(lesson.deviations[event] - held[1])) > _SLACK * held[1])
+def have_moved(held: Array, targets: ScaledTargets, event: int) -> bool:
+    return bool(max(abs(targets.means[event] - held[0]), abs(targets.deviations[event] - held[1])) > _SLACK * held[1])
 
 
 @inline

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_learner.jit import Array, inline
-from stream_learner.learners.lanes import LANES, Vector, load_many, store, total
+from stream_learner.core.jit import Array, inline
+from stream_learner.core.simd import LANES, Vector, load_many, store, total
 
 WIDTH = 2 * LANES
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.jit import Array, inline
+from stream_learner.core.jit import Array, inline
 from stream_learner.learners.trees import storage as at
 from stream_learner.learners.trees.inputs import Inputs
 from stream_learner.learners.trees.storage import MOST_TOKENS, Plot, below

@@ -1,0 +1,88 @@
+"""Choosing what is served. No command lets a model answer that knows far less than its rivals, unless asked by name."""
+
+from collections.abc import Collection
+
+from consumers.admin.versions import load
+from consumers.errors import ServiceError
+from consumers.topics.deployment import Deployment
+from consumers.topics.identity import require_own_model
+from stream_learner.pipeline.pipeline import Pipeline
+from stream_learner.store.redis_store import RedisStore
+
+_ENOUGH_EVENTS = 1000
+
+
+def events_learned(pipeline: Pipeline) -> dict[str, int]:
+    """By model. One that was added or started afresh has learned fewer than its pipeline."""
+    return {name: model["events_learned"] for name, model in pipeline.describe()["models"].items()}
+
+
+def untrained(pipeline: Pipeline, expected: int = 0) -> dict[str, int]:
+    """The models that could answer but have hardly begun to learn, beside their rivals or the `expected` events."""
+    learned = {name: count for name, count in events_learned(pipeline).items() if name in pipeline.config.contenders}
+    least = min(_ENOUGH_EVENTS, max(expected, *learned.values()) / 2)
+    return {name: count for name, count in learned.items() if count < least}
+
+
+def anything_if_trained(store: RedisStore) -> int:
+    """The events to expect of a model that is to replace the newest: an empty one may only replace an empty one."""
+    head = store.head()
+    return min(head.events_learned, 1) if head else 0
+
+
+def choose_answering(pipeline: Pipeline, promoted: str | None, expected: int, may_be_new: Collection[str]) -> str:
+    """The model to answer in a pipeline that is about to be served: the promoted one if it is fit, or the first."""
+    unfit, first = untrained(pipeline, expected), next(iter(pipeline.config.models))
+    if promoted in pipeline.config.contenders and promoted not in unfit:
+        return promoted
+    if first in unfit and first not in may_be_new:
+        raise ServiceError(
+            f"nothing was changed, because {first!r} would answer with {unfit[first]:,} events learned; "
+            f"give --afresh {first} to let it"
+        )
+    return first
+
+
+def served(store: RedisStore, deployment: Deployment) -> Pipeline:
+    """The pinned version, or else the newest."""
+    pinned = store.steering().pin
+    return load(store, deployment, pinned.version if pinned else None).pipeline
+
+
+def promote(store: RedisStore, deployment: Deployment, model: str) -> str:
+    """Returns the model that answered before."""
+    _require_own(store, deployment)
+    pipeline = served(store, deployment)
+    before = pipeline.champion
+    # A promotion outlasts a pin, so the model must suit the newest version too.
+    for version in [pipeline, load(store, deployment, None).pipeline] if store.steering().pin else [pipeline]:
+        version.promote(model)  # refuses a model that the version lacks, or that has another task
+        if untrained(version).get(model) == 0:
+            raise ServiceError(f"{model!r} has learned nothing yet; promote it once `versions` shows that it does well")
+    store.promote(model)
+    return before
+
+
+def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
+    """Returns the model that answers in that version."""
+    _require_own(store, deployment)
+    pipeline = load(store, deployment, version).pipeline
+    if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.champion)) is not None:
+        raise ServiceError(
+            f"in version {version}, {pipeline.champion!r} would answer with {learned:,} events learned; "
+            "pin another version, or first promote another model"
+        )
+    store.pin(version)
+    return pipeline.champion
+
+
+def unpin(store: RedisStore, deployment: Deployment) -> str | None:
+    """Returns the model that answers in the newest version, if there is one."""
+    _require_own(store, deployment)
+    store.unpin()
+    return served(store, deployment).champion if store.head() else None
+
+
+def _require_own(store: RedisStore, deployment: Deployment) -> None:
+    if head := store.head():
+        require_own_model(head.position, deployment)

@@ -1,0 +1,1 @@
+"""The role that measures predictions as they were served."""

@@ -1,0 +1,168 @@
+"""The evaluator: judges predictions as they were served, by their own labels or those of the label topic.
+
+AUC cannot be averaged over partitions, so every evaluator reads them all. Its group's offsets mark
+where the window begins, not how far it has read, so that a restart fills the same window again.
+"""
+
+import math
+from collections import deque
+from contextlib import ExitStack, closing
+from itertools import compress
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from consumers.admin import steering
+from consumers.errors import OffsetGone
+from consumers.evaluator.promotion import Contest
+from consumers.feeds.joining import open_feed
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets
+from consumers.runtime.role import Every, Role
+from consumers.topics import positions as places
+from stream_learner.core.errors import StreamLearnerError, Unavailable
+from stream_learner.join.stamps import Stamper
+from stream_learner.pipeline.predictions import Output
+from stream_learner.pipeline.records import Record
+from stream_learner.store.redis_store import RedisStore
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def decode_records(values: list[bytes | None]) -> list[Record | None]:
+    """None for a value that is no prediction. Anyone can write to a topic."""
+    records: list[Record | None] = []
+    remaining: Any = iter(values)
+    while True:
+        try:
+            records.extend(map(_decode, remaining))
+        except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):
+            records.append(None)
+        else:
+            return records
+
+
+class _Place(NamedTuple):
+    offsets: Offsets
+    label_floor: float | None
+
+
+class Evaluator(Role):
+    name = "evaluator"
+
+    def prepare(self) -> None:
+        self._labels = self.config.task.labels()
+        self._sources = tuple(f"{topic}/" for topic in self.deployment.inputs)
+        self._place: _Place | None = None
+        self._topic_ids: list[str] = []
+        self._marks: deque[tuple[int, _Place]] = deque()  # events judged so far, and the place then
+        service, self._rivals = self.config.service, self.config.contenders
+        self._contest = Contest(self._rivals, service.promotion, service.window) if service.promotion else None
+
+    def work(self, cluster: Cluster, stack: ExitStack) -> None:
+        places.prepare_topics(cluster, self.deployment)
+        offsets, floor = self._place or self._window_start(cluster)
+        stamper = Stamper("id", "time", may_be_seconds=False)
+        feed = open_feed(self, cluster, stack, self._readable(cluster, offsets), floor, stamper)
+        survey_due, store = Every(1), stack.enter_context(closing(self.deployment.store()))  # it connects when used
+        while self.proceed():
+            try:
+                self._judge(*feed.poll())
+            except OffsetGone:
+                raise Unavailable("records were deleted before they were judged") from None
+            self._place = _Place(feed.offsets, feed.label_floor)
+            if survey_due():
+                feed.add_partitions(cluster, self._readable(cluster, feed.offsets) | feed.offsets)
+                feed.survey(cluster)
+                self._mark_window(cluster, self._place)
+                if self._contest and self._contest.has_leader:
+                    self._promote(self._contest, store)
+
+    def _promote(self, contest: Contest, store: RedisStore) -> None:
+        try:
+            if winner := contest.winner(store.steering()):
+                contest.start_over()  # a rollback may have taken from the winner what it won with
+                steering.promote(store, self.deployment, winner)
+                self.metrics.mark("change", f"promoted {winner} for its lower served loss")
+        except StreamLearnerError as error:
+            self.log.warning("cannot see to promotions: %s", error)
+
+    def _window_start(self, cluster: Cluster) -> _Place:
+        offsets, notes = cluster.committed(self.deployment.named(self.name))
+        return _Place(offsets, max((int(note) for note in notes if note and note.isdecimal()), default=None))
+
+    def _readable(self, cluster: Cluster, offsets: Offsets) -> Offsets:
+        """An offset for each partition, moved to the nearest that Kafka still has."""
+        topics = cluster.topics([self.deployment.predictions, *self.deployment.label_topics])
+        known, self._topic_ids = self._topic_ids, sorted(topic.id for topic in topics.values())
+        if known not in ([], self._topic_ids):
+            self._place = None
+            self._marks.clear()
+            self.metrics.drop_windows("served")
+            raise Unavailable("a topic was deleted or created again")
+        return places.readable(cluster, self.deployment, places.with_unread_partitions(cluster, offsets, topics))
+
+    def _mark_window(self, cluster: Cluster, place: _Place) -> None:
+        size = self.config.service.window
+        counted = min(self.metrics.window(model, "served").added for model in self.config.models)
+        if not self._marks or counted >= self._marks[-1][0] + size / 20:
+            self._marks.append((counted, place))
+        start = None
+        while self._marks[0][0] <= counted - size:
+            start = self._marks.popleft()[1]
+        if start:
+            note = "" if start.label_floor is None else str(math.ceil(start.label_floor))
+            cluster.commit(self.deployment.named(self.name), start.offsets, note)
+
+    def _judge(self, values: list[bytes | None], labels: list[Any] | None) -> None:
+        if not values:
+            return
+        decoded = decode_records(values)
+        is_own = [bool(record and self._is_own(record)) for record in decoded]
+        is_honest = [bool(own and r and r.version and not r.seen) for own, r in zip(is_own, decoded, strict=True)]
+        records, honest = (list(filter(None, compress(decoded, kept))) for kept in (is_own, is_honest))
+        if labels is None:
+            missing = self.config.inline_missing
+            labels = [missing if record.label is msgspec.UNSET else record.label for record in honest]
+        else:
+            labels = list(compress(labels, is_honest))
+        self._labels.read(_scored_classes(honest), add_classes=True)  # an answer may name one that no label has
+        targets = self._labels.read(labels, add_classes=True).values
+        untrained = sum(not record.version for record in records)
+        unreadable = len(values) - sum(map(bool, decoded))
+        counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
+        self.metrics.count_outcomes(
+            counted=counted,
+            unlabelled=len(honest) - counted,
+            untrained=untrained,
+            seen=len(records) - len(honest) - untrained,
+            foreign=len(values) - len(records) - unreadable,
+            unreadable=unreadable,
+        )
+        self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, is_own)), np.bool_))
+        outputs = {}
+        for model in self.config.models:
+            answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
+            if not (task := self.config.task_of(model)).is_supervised:
+                answers = [None if answer is None or answer.seen else answer for answer in answers]
+            output = outputs[model] = Output(task, task.rows_of(answers, self._labels.names))
+            rows = output.judged(targets, is_left_out=~np.isfinite(output.rows.sum(axis=1)))
+            self.metrics.window(model, "served").add(rows)
+            self.metrics.watch_loss(model, "served", rows)
+        if self._contest:
+            entered = [outputs[model] for model in self._rivals]
+            by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))
+            self._contest.add(np.column_stack([o.task.losses(o.judged(targets, ~by_all)) for o in entered]))
+
+    def _is_own(self, record: Record) -> bool:
+        """Another pipeline may write to the same topic, under another name or from other events."""
+        has_own_source = not record.source or record.source.startswith(self._sources)
+        return has_own_source and (record.pipeline or self.config.name) == self.config.name
+
+
+def _scored_classes(records: list[Record]) -> list[str]:
+    """All models of a version score the same classes, so one record of each version names them all."""
+    by_version = {record.version: record for record in records}.values()
+    answers: list[Any] = [answer for record in by_version for answer in (record, *(record.others or {}).values())]
+    return [name for answer in answers for name in answer.scores or ()]

@@ -1,0 +1,57 @@
+"""The rule that promotes a challenger, from the served losses of all models on the same events."""
+
+import math
+import time
+
+import numpy as np
+
+from stream_learner.config.service import Promotion
+from stream_learner.core.jit import Array
+from stream_learner.store.steering import Steering
+
+_STANDARD_ERRORS = 3
+
+
+class Contest:
+    """A challenger must win several windows in a row, each by the margin and by more than chance would give."""
+
+    def __init__(self, models: list[str], rule: Promotion, window: int) -> None:
+        self._models, self._rule, self._window = models, rule, window
+        self._wins = np.zeros((len(models), len(models)), np.int64)  # in a row, [of this model, over that one]
+        self._means = np.zeros(len(models))  # of the last whole window
+        self._start_window()
+
+    def add(self, losses: Array) -> None:
+        """Takes [events, models]."""
+        self._events += len(losses)
+        self._sums += losses.sum(axis=0)
+        self._products += losses.T @ losses
+        if self._events >= self._window:
+            self._close_window()
+
+    @property
+    def has_leader(self) -> bool:
+        return bool(self._wins.max() >= self._rule.windows)
+
+    def winner(self, steering: Steering) -> str | None:
+        """The challenger to promote now, if any."""
+        if steering.pin or time.time() < steering.promoted_at + self._rule.hold_seconds:
+            return None
+        answering = self._models.index(steering.promoted) if steering.promoted in self._models else 0
+        ahead = np.flatnonzero(self._wins[:, answering] >= self._rule.windows)
+        return self._models[ahead[self._means[ahead].argmin()]] if len(ahead) else None
+
+    def start_over(self) -> None:
+        self._wins[:] = 0
+
+    def _start_window(self) -> None:
+        self._events, self._sums, self._products = 0, np.zeros(len(self._models)), np.zeros(self._wins.shape)
+
+    def _close_window(self) -> None:
+        means = self._means = self._sums / self._events
+        covariances = self._products / self._events - np.outer(means, means)
+        variances = np.add.outer(covariances.diagonal(), covariances.diagonal()) - 2 * covariances  # of differences
+        chance = _STANDARD_ERRORS * np.sqrt(np.maximum(variances, 0)) / math.sqrt(self._events)
+        gains = means - means[:, None]
+        self._wins = np.where(gains > np.maximum(self._rule.margin * means, chance), self._wins + 1, 0)
+        self._start_window()

@@ -1,0 +1,24 @@
+"""The label join over Kafka. Events wait in their topic, and labels are read ahead into a table."""
+
+from contextlib import ExitStack
+
+from consumers.feeds.feed import Feed
+from consumers.feeds.joining.feed import JoinedFeed
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets
+from consumers.runtime.role import Role
+from stream_learner.join.stamps import Stamper
+
+
+def open_feed(
+    role: Role, cluster: Cluster, stack: ExitStack, offsets: Offsets, floor: float | None, stamper: Stamper
+) -> Feed:
+    """`offsets` include the label topic's, if there is one. `stamper` then reads the records of the other topics."""
+    label = role.config.label
+    feed = (
+        JoinedFeed(role, stack, offsets, floor, label, stamper)
+        if label and role.deployment.label_topics
+        else Feed(role, stack, offsets)
+    )
+    feed.start(cluster)
+    return feed

@@ -1,0 +1,189 @@
+"""A feed that hands out events in about time order, each once its label is known or its wait is over."""
+
+import math
+import time
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from consumers.feeds.feed import Feed, Ready
+from consumers.feeds.joining.census import Census
+from consumers.feeds.joining.events import EventTimes
+from consumers.feeds.joining.labels import LabelReader
+from consumers.feeds.joining.losses import RecentLosses
+from consumers.feeds.queues import Queue, Tolerance, interleave
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Offsets, Partition, Records
+from consumers.runtime.role import Role
+from stream_learner.config.label import Label
+from stream_learner.core.jit import Array
+from stream_learner.join.stamps import Stamper
+from stream_learner.join.table import EVENT_OUTCOMES, LABELLED, MISSING, Joined, LabelTable
+
+_IDLE_SECONDS = 0.01
+# How far behind the oldest waiting event labels are kept, for events that come out of order.
+_LOOK_BACK_MS, _SHORT_LOOK_BACK_MS, _MANY_LABELS = 3_600_000, 300_000, 1_000_000
+_OVERDUE_SECONDS = 60
+
+
+class JoinedFeed(Feed):
+    def __init__(
+        self, role: Role, stack: ExitStack, offsets: Offsets, floor: float | None, label: Label, stamper: Stamper
+    ) -> None:
+        self._label, self._stamper = label, stamper
+        super().__init__(role, stack, offsets)
+        self._wait, self._early, self.label_floor = (label.wait or 0) * 1000, label.early * 1000, floor
+        self._table = LabelTable(label, -math.inf if floor is None else floor)
+        self._times = EventTimes(self._queues)
+        self._census = Census(self._connect, self._event_topic(), self._times_of)
+        stack.callback(self._census.close)
+        self._labels = LabelReader(self._open(), label, role.config.id, self._table, self._census.count)
+        self._is_resumed = floor is not None
+        self._label_counts: Counter[str] = Counter()
+        self._losses = RecentLosses()
+
+    def start(self, cluster: Cluster) -> None:
+        of_labels = {place: offset for place, offset in self.offsets.items() if place[0] == self._label.topic}
+        retention = cluster.retention_seconds(str(self._label.topic)) * 1000
+        self._look_back = min(_LOOK_BACK_MS, max(retention - self._wait - self._early, 0) / 2)
+        self._census.start(cluster)
+        self._labels.assign(cluster, of_labels, retention)
+        self._queues.assign({place: offset for place, offset in self.offsets.items() if place not in of_labels})
+        self.survey(cluster)
+
+    def poll(self, wait: bool = True) -> Ready:
+        if polled := self._queues.fetch(0):
+            self._queues.push(polled)
+        has_read = bool(polled and polled.records.messages)
+        has_read |= self._read_labels()
+        ready = self._release()
+        if wait and not (has_read or ready.values):
+            time.sleep(_IDLE_SECONDS)
+        self.offsets = self.offsets | self._queues.offsets
+        self.label_floor = self._table.floor if self._table.floor > -math.inf else None
+        return ready
+
+    def survey(self, cluster: Cluster) -> None:
+        ends = cluster.ends(self.offsets)
+        self._role.metrics.set("lag_events", self._queues.survey(ends))
+        self._raise_floor()
+        self._census.published = self._queues.published
+        self._labels.survey({place: ends[place] for place in self._labels.partitions}, self._times.present)
+        if (floor := self._table.floor) > -math.inf:
+            self._table.forget_before(floor)
+            self._census.forget_before(floor - self._wait)
+            self.label_floor, self.offsets = floor, self.offsets | self._labels.forget()
+        self._report()
+
+    def _stamp(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
+        """The timestamp of a replayed dead letter is not that of its event."""
+        stand_in = math.nan if self._stamper.has_time or is_replayed else records.timestamps()
+        keys, times, _ = self._stamper.stamp(values, stand_in)
+        return keys, times
+
+    def _times_of(self, records: Records) -> Array:
+        return self._stamp(records, records.column("value"), is_replayed=False)[1]
+
+    def _tolerance(self) -> Tolerance:
+        """An event that is further ahead would miss its label, or keep the others waiting for twice as long."""
+        label = self._label
+        return Tolerance(max(min(label.early, label.wait or 0), label.grace, 1) * 1000, _LOOK_BACK_MS)
+
+    def _event_topic(self) -> str:
+        """Return the topic of events or of predictions. One of several trainers may have been given only retries."""
+        deployment = self._role.deployment
+        topics = {topic for topic, _ in self.offsets}
+        return deployment.predictions if deployment.predictions in topics else deployment.events
+
+    def _read_labels(self) -> bool:
+        if self._queues.is_starved or (present := self._times.present) is None:
+            return False
+        needed = present + self._wait
+        if self._labels.watermark >= needed:
+            return False
+        is_filling = self._table.size > min(self._label.max_labels / 4, _MANY_LABELS)
+        if self._table.floor == -math.inf or self._is_resumed or is_filling or not self._table.added:
+            self._raise_floor()
+        self._census.published = self._queues.published
+        return self._labels.read_towards(needed)
+
+    def _raise_floor(self) -> None:
+        """Give up the labels that are too old for any coming event."""
+        floor = self._table.floor
+        if (oldest := self._times.oldest(since=floor + self._early)) is None:
+            return
+        if self._is_resumed:
+            self._table.uncounted_until, self._is_resumed = oldest + self._wait, False
+        if floor == -math.inf or self._times.are_many:
+            look_back = min(self._look_back, _SHORT_LOOK_BACK_MS if self._table.size > _MANY_LABELS else math.inf)
+            self._table.raise_floor(oldest - self._early - look_back)
+
+    def _release(self) -> Ready:
+        """Hand out the oldest events that can be decided. One that has to wait holds back only its own partition."""
+        turns: list[Array] = []
+        values: list[list[bytes | None]] = []
+        labels: list[list[Any]] = []
+        results: list[Joined] = []
+        times: list[Array] = []
+        blocked: set[Partition] = set()
+        watermark = self._labels.watermark
+        while not results and (offered := self._queues.next_in_order(but=blocked)):
+            for partition, found in offered.items():
+                queue = self._queues[partition]
+                joined = self._join(queue, len(found), watermark)
+                if count := len(joined.labels):
+                    turns.append(found[:count])
+                    times.append(queue.times[:count])
+                    values.append(queue.take(count))
+                    labels.append(joined.labels)
+                    results.append(joined)
+            blocked |= offered.keys()
+        if results:
+            self._times.note_handed_out(np.concatenate(times))
+            self._count(np.concatenate([r.outcomes for r in results]), np.concatenate([r.delays for r in results]))
+        return Ready(*interleave(turns, values, labels))
+
+    def _join(self, queue: Queue, count: int, watermark: float) -> Joined:
+        """Decide a queue's first events. In a backlog even a labelled one waits, as an outage may yet come to light."""
+        if self._labels.may_hide_outage and (is_waiting := queue.times[:count] + self._wait > watermark).any():
+            count = int(is_waiting.argmax())
+        keys, times = queue.keys[:count], queue.times[:count]
+        return self._table.join(keys, times, watermark, self._labels.settled, self._labels.outages)
+
+    def _count(self, outcomes: Array, delays: Array) -> None:
+        metrics = self._role.metrics
+        counts = dict(zip(EVENT_OUTCOMES, np.bincount(outcomes, minlength=len(EVENT_OUTCOMES)).tolist(), strict=True))
+        for outcome, count in counts.items():
+            metrics.count("joined_events", count, outcome)
+        self._losses.add(counts, self._labels.outages)
+        metrics.note_share("label_coverage_ratio", outcomes[outcomes <= MISSING] == LABELLED)
+        metrics.observe("label_delay_seconds", delays[outcomes == LABELLED])
+
+    def _report(self) -> None:
+        metrics, now, partitions = self._role.metrics, time.time(), self._labels.partitions.values()
+        counts = self._table.take_counts()
+        for outcome, count in counts.items():
+            metrics.count("labels", count, outcome)
+        self._label_counts.update(counts)
+        waiting, idle = self._times.next_in_line, sum(partition.is_idle for partition in partitions)
+        is_starved = waiting is not None and self._labels.is_starved(waiting + self._wait)
+        behind = max(now - (waiting + self._wait) / 1000 - self._label.grace, 0) if waiting else 0
+        overdue = behind if is_starved else 0
+        metrics.set("join_lag_seconds", behind)
+        metrics.set("labels_waiting", self._table.size)
+        metrics.set("label_partitions_idle", idle)
+        metrics.set("labels_overdue_seconds", overdue)
+        if self._labels.newest > -math.inf:
+            metrics.set("label_age_seconds", self._labels.newest / 1000)
+        refused = self._label_counts["unreadable"] + self._label_counts["bad_time"]
+        problems = {
+            f"learning is paused: {self._label.topic}, or one of its partitions, has no newer labels": overdue
+            > _OVERDUE_SECONDS,
+            f"{idle} partitions of {self._label.topic} are silent, and are no longer waited for": idle,
+            f"{refused:,} labels lacked a usable id, time or {self._label.field!r}": refused > self._table.added,
+            "no recent event has met a label; do the ids match?": metrics.value("label_coverage_ratio", self._role.name)
+            == 0,
+        }
+        self.warnings = [problem for problem, applies in problems.items() if applies] + self._losses.warnings()

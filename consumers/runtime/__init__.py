@@ -1,0 +1,1 @@
+"""What all roles share: their life cycle, and stopping on a signal."""

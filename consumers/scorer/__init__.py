@@ -1,0 +1,1 @@
+"""The role that writes a prediction for each event."""

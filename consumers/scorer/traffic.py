@@ -1,0 +1,76 @@
+"""What a scorer can tell without labels: drift in its inputs and scores, and which fields weigh most."""
+
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from consumers.monitoring.metrics import Metrics
+from consumers.scorer.drift import InputDrift
+from stream_learner.events.batch import EventBatch
+from stream_learner.events.decoder import Decoder
+from stream_learner.metrics.drift import SHIFT_LIMIT
+from stream_learner.pipeline.config import Config
+from stream_learner.pipeline.predictions import Output, Predictions
+from stream_learner.store.follower import Follower
+
+_SETTLED_EVENTS = 5000  # until then, scores change because the model is learning
+_SAMPLED_A_SECOND, _LARGEST_BYTES = 2500, 1 << 16
+_WEIGHED_EVENTS, _REASONS, _TOP_FIELDS = 200, 30, 10
+
+
+class Traffic:
+    def __init__(self, config: Config, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._drift = InputDrift() if config.service.drift else None
+        self._recent: deque[bytes] = deque(maxlen=_WEIGHED_EVENTS)
+        self._random = random.Random(0)
+        self._spent_until = 0.0  # each sampled event uses up a share of the time that has passed
+
+    def watched(self, decoder: Decoder, events: list[bytes]) -> Iterator[EventBatch]:
+        """Decode events for predicting, and look at a sample on the way, whose cost does not grow with the load."""
+        sample = self._sampled = self._sample(len(events))
+        self._recent.extend(event for event in events[sample] if event and len(event) <= _LARGEST_BYTES)
+        is_sampled, first = np.zeros(len(events), np.bool_), 0
+        is_sampled[sample] = True
+        for batch in decoder.decode(events):
+            rows, first = np.flatnonzero(is_sampled[first : first + len(batch.labels)]), first + len(batch.labels)
+            if self._drift and len(rows):
+                self._report("input", self._drift.of_inputs(decoder.column_reader.fields, batch.columns, rows))
+            yield batch
+
+    def watch_scores(self, predictions: Predictions, events_learned: int) -> None:
+        """Look at the champion's answers for the last events that were `watched`."""
+        model, output = next(iter(predictions.outputs.items()))
+        if self._drift and events_learned >= _SETTLED_EVENTS:
+            index = self._drift.of_scores(Output(output.task, output.rows[self._sampled]))
+            self._report("score", {} if index is None else {model: index})
+
+    def _report(self, kind: str, indices: dict[str, float]) -> None:
+        for subject, index in indices.items():
+            self._metrics.set("shift_index", index, kind, subject)
+            if index > SHIFT_LIMIT:
+                self._metrics.flag_drift(kind, subject)
+
+    def model_changed(self) -> None:
+        """Another model's scores differ without any drift."""
+        if self._drift:
+            self._drift.forget_scores()
+
+    def _sample(self, size: int) -> slice:
+        now = time.monotonic()
+        start = max(self._spent_until, now - 1)
+        step = max(math.ceil(size / max((now - start) * _SAMPLED_A_SECOND, 1)), 1)
+        self._spent_until = min(start + size / step / _SAMPLED_A_SECOND, now)
+        return slice(self._random.randrange(step), None, step)
+
+    def weigh_fields(self, follower: Follower) -> None:
+        """A field's influence is the deviation of what it adds: one that adds the same to all decides nothing."""
+        records = follower.predict(list(self._recent), reasons=_REASONS).to_dicts() if self._recent else []
+        reasons = [record.get("reasons", {}) for record in records if "error" not in record]
+        influences = {field: np.std([found.get(field, 0) for found in reasons]) for field in set().union(*reasons)}
+        top = sorted(influences, key=lambda field: -influences[field])[:_TOP_FIELDS]
+        self._metrics.set_only("field_influence", {field: influences[field] for field in top})

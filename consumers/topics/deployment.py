@@ -1,0 +1,69 @@
+"""A pipeline's configuration as the service sees it: with the environment laid over it, and its names in Kafka."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Self
+
+from stream_learner.config.environment import from_environment
+from stream_learner.core.errors import ConfigError
+from stream_learner.pipeline.config import Config, load_config
+from stream_learner.store.redis_store import RedisStore
+
+
+@dataclass(frozen=True)
+class Deployment:
+    config: Config
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        deployment = cls(load_config(path, from_environment()))
+        topics = [*deployment.inputs, *deployment.label_topics, deployment.predictions, deployment.dead_letters]
+        if len(set(topics)) < len(topics):
+            raise ConfigError(
+                f"{path}: the topics for events, labels, predictions, retries and dead letters must differ"
+            )
+        return deployment
+
+    @property
+    def events(self) -> str:
+        return self.config.kafka.events or self.named("events")
+
+    @property
+    def predictions(self) -> str:
+        return self.config.kafka.predictions or self.named("predictions")
+
+    @property
+    def dead_letters(self) -> str:
+        return self.named("dead-letters")
+
+    @property
+    def retries(self) -> str:
+        return self.named("retries")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.events, self.retries]
+
+    @property
+    def label_topics(self) -> list[str]:
+        """The label topic, or nothing if there is none or no model learns from labels."""
+        label = self.config.label
+        return [label.topic] if label and label.topic and self.config.supervised_models else []
+
+    @property
+    def least_retention_seconds(self) -> float:
+        """Events, labels and predictions wait in Kafka until a label can no longer come."""
+        label = self.config.label
+        return 1.25 * (label.wait or 0) + label.early + label.grace + 600 if label and label.topic else 0
+
+    @property
+    def new_topic_retention_seconds(self) -> float | None:
+        """None leaves it to the broker."""
+        return max(2 * self.least_retention_seconds, 7 * 86_400) if self.label_topics else None
+
+    def named(self, suffix: str) -> str:
+        """The name of one of this pipeline's topics, groups or transactions."""
+        return f"{self.config.name}.{suffix}"
+
+    def store(self) -> RedisStore:
+        return RedisStore(self.config.redis.get_secret_value(), self.config.name)

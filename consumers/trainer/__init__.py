@@ -1,0 +1,1 @@
+"""The role that learns from events and commits checkpoints."""

@@ -1,0 +1,33 @@
+"""How kernels are compiled.
+
+Kernels release the GIL, so Kafka heartbeats go on. They allocate nothing: without Numba's
+reference counting, handing arrays to a helper is free. They index unchecked, so whatever
+they use as an index is validated first.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numba
+from numba.extending import is_jitted
+from numpy.typing import NDArray
+
+from stream_learner.core.kernel_cache import KernelCache
+
+Array: TypeAlias = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and cache it on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    if is_jitted(compiled):  # not under NUMBA_DISABLE_JIT
+        compiled._cache = KernelCache(function)
+    return compiled
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -1,0 +1,1 @@
+"""Files and pipes of events, read a chunk at a time."""

@@ -1,0 +1,35 @@
+"""The contract of a format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from stream_learner.config.features import Features
+from stream_learner.events.cells import Cells
+
+CELLS_A_BATCH = 1 << 20  # every event has a cell for every key, however few of them it holds
+_LEAST_ROWS_A_BATCH, _MOST_ROWS_A_BATCH = 128, 32_768  # a table costs several calls for each column of each batch
+
+
+def rows_a_batch(columns: int) -> int:
+    """Say how many rows of a table to hold at once."""
+    return min(max(CELLS_A_BATCH // max(columns, 1), _LEAST_ROWS_A_BATCH), _MOST_ROWS_A_BATCH)
+
+
+class Format(ABC):
+    """One form in which events can come. It only finds raw values; what they mean is the same in every format."""
+
+    def __init__(self, keys: list[str], features: Features) -> None:
+        """`keys` are the top-level keys to read. A format whose values have no names needs `features` too."""
+        self.keys, self.features = keys, features
+
+    @abstractmethod
+    def accepts(self, events: Any) -> bool:
+        """Say whether this format reads what was given to `learn` or `predict`. It must not consume an iterator."""
+
+    @abstractmethod
+    def read(self, events: Any) -> Iterator[Cells]:
+        """Yield the events in order, in as many parts as bound the memory, with a column for each of `keys`.
+
+        An absent key is None. An event that cannot be read keeps its row, and gets a rejection.
+        """

@@ -1,0 +1,1 @@
+"""Bagging and boosting of any other kind."""

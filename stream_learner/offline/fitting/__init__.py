@@ -1,0 +1,1 @@
+"""Passes over a source, splits, validation and the choice of settings."""

@@ -1,0 +1,1 @@
+"""Guessing a configuration from a file, for `init`."""

@@ -1,0 +1,1 @@
+"""The `Pipeline`, which takes events through decoder, encoder and learners to prediction records."""

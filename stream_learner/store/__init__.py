@@ -1,0 +1,1 @@
+"""A running pipeline's checkpoints in Redis: their one writer, and the followers that serve them."""
