@@ -24,7 +24,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 @cache
 def source_digest() -> bytes:
     """A hash of every source file of this package."""
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths if path.is_file())).digest()
 
 

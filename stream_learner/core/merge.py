@@ -12,7 +12,7 @@ from stream_learner.core.state import State, Table
 class BaseRows(NamedTuple):
     """What the rows that a trainer changed held before."""
 
-    places: Array
+    indices: Array
     rows: Array
     stamps: Array
     clock: int
@@ -23,10 +23,10 @@ class BaseRows(NamedTuple):
         return cls(index, base.rows[index], base.stamps[index], int(base.clock[0]))
 
 
-class Rows(NamedTuple):
+class ChangedRows(NamedTuple):
     """The rows that a trainer changed. Its events count as coming after the others', so its stamps move on."""
 
-    places: Array
+    indices: Array
     stored: Table
     own: Array
     own_stamps: Array
@@ -35,15 +35,22 @@ class Rows(NamedTuple):
     other_events: int
 
     @property
+    def places(self) -> Array:
+        return self.indices
+
+    @property
     def is_contested(self) -> Array:
         """Whether another trainer changed the row too."""
-        return self.stored.stamps[self.places] > self.base.clock
+        return self.stored.stamps[self.indices] > self.base.clock
 
-    def write(self, rows: Array, kept: Array | slice = slice(None), places: Array | None = None) -> None:
-        """Store the `kept` ones of these rows, at `places` if not at their own, and move the clock on."""
-        places = (self.places if places is None else places)[kept]
-        self.stored.rows[places], self.stored.stamps[places] = rows[kept], self.own_stamps[kept] + self.other_events
+    def write(self, rows: Array, kept: Array | slice = slice(None), indices: Array | None = None) -> None:
+        """Store the `kept` ones of these rows, at `indices` if not at their own, and move the clock on."""
+        indices = (self.indices if indices is None else indices)[kept]
+        self.stored.rows[indices], self.stored.stamps[indices] = rows[kept], self.own_stamps[kept] + self.other_events
         self.stored.clock[0] += self.own_events
+
+
+Rows = ChangedRows
 
 
 def _widened(array: Array, shape: tuple[int, ...]) -> Array:
@@ -71,12 +78,12 @@ class Merge:
         stored, own, base = (cast(Array, side[self.prefix + name]) for side in (self.stored, self.own, self.base))
         return stored, own, _widened(base, own.shape)
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> ChangedRows:
         stored, own = (cast(Table, side[self.prefix + name]) for side in (self.stored, self.own))
         base = cast(BaseRows, self.base[self.prefix + name])
-        rows, events = own.rows[base.places], (int(table.clock[0]) - base.clock for table in (own, stored))
+        rows, events = own.rows[base.indices], (int(table.clock[0]) - base.clock for table in (own, stored))
         base = base._replace(rows=_widened(base.rows, rows.shape))
-        return Rows(base.places, stored, rows, own.stamps[base.places], base, *events)
+        return ChangedRows(base.indices, stored, rows, own.stamps[base.indices], base, *events)
 
     def add(self, *names: str) -> None:
         for stored, own, base in map(self.arrays, names):

@@ -1,10 +1,11 @@
 """Learned state: small named arrays that are saved whole, and tables that are saved by changed row."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from stream_learner.core.axes import Axis, Pairs, align, length, slots_in
 from stream_learner.core.jit import Array
 
 _CACHE_LINE = 64
@@ -22,10 +23,10 @@ class Table(NamedTuple):
 
     @classmethod
     def zeros(cls, size: int, width: int, dtype: type[np.number]) -> Self:
-        length = size * width * np.dtype(dtype).itemsize
-        memory = np.zeros(length + _CACHE_LINE, np.uint8)
+        used = size * width * np.dtype(dtype).itemsize
+        memory = np.zeros(used + _CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % _CACHE_LINE
-        rows = memory[start : start + length].view(dtype).reshape(size, width)
+        rows = memory[start : start + used].view(dtype).reshape(size, width)
         return cls(rows, np.zeros(size, np.int64), np.zeros(3, np.int64))
 
     def changed_since(self, tick: int) -> Array:
@@ -35,6 +36,14 @@ class Table(NamedTuple):
         used = other.stamps[there] > 0
         self.rows[here[used]], self.stamps[here[used]] = other.rows[there[used]], other.stamps[there[used]]
         self.clock[:] = other.clock
+
+    def take_rows(self, old: "Table", rows: Pairs, columns: Pairs) -> None:
+        """Copy the clock and the written rows of another table. Of two that pair with one row, the later stays."""
+        written = np.flatnonzero(old.stamps[rows.old] > 0)
+        written = written[np.argsort(old.stamps[rows.old[written]], kind="stable")]
+        here, there = rows.new[written], rows.old[written]
+        self.rows[np.ix_(here, columns.new)] = old.rows[np.ix_(there, columns.old)]
+        self.stamps[here], self.clock[:] = old.stamps[there], old.clock
 
     def set_cells(self, rows: Array | int, columns: Array | slice | int, value: float) -> None:
         """Write outside of learning. A row that was never written is stamped, so that it is saved."""
@@ -64,6 +73,91 @@ class Table(NamedTuple):
 
 
 State: TypeAlias = Mapping[str, Array | Table]
+
+
+Record = TypeVar("Record", bound=NamedTuple)
+
+
+class DeclaredState(dict[str, Any]):
+    """A learner's arrays and tables by name, with the axes of each. `core/axes.py` lists the kinds of axis.
+
+    A value that is set as in any dict, `state[name] = array`, has plain numbered axes.
+
+    >>> old, new = DeclaredState(), DeclaredState()
+    >>> old.zeros("sums", ("price", "age"), 2)[:] = [[1, 2], [3, 4]]
+    >>> sums = new.zeros("sums", ("age", "height"), 3)
+    >>> new.carry_over(old), sums.tolist()
+    (True, [[3.0, 4.0, 0.0], [0.0, 0.0, 0.0]])
+    """
+
+    def __init__(self) -> None:
+        self._axes: dict[str, tuple[Axis, ...]] = {}
+
+    def zeros(self, name: str, *axes: Axis, dtype: type[np.number] = np.float64) -> Array:
+        """Declare an array of zeros, and return it. Every checkpoint holds all of it."""
+        self[name], self._axes[name] = np.zeros([length(axis) for axis in axes], dtype), axes
+        return self[name]
+
+    def table(self, name: str, rows: Axis, columns: Axis, dtype: type[np.number] = np.float64) -> Table:
+        """Declare a table of zeros, and return it. A checkpoint holds only its rows that changed."""
+        self[name], self._axes[name] = Table.zeros(length(rows), length(columns), dtype), (rows, columns)
+        return self[name]
+
+    def include(self, part: "DeclaredState", prefix: str = "") -> None:
+        """Add the state of a part of the learner, with a prefix to its names. Nothing is copied."""
+        for name, value in part.items():
+            self[prefix + name], self._axes[prefix + name] = value, part.axes(name)
+
+    def replaced(self, **values: Array | Table) -> "DeclaredState":
+        """Return a view of this state in which some names have other values, of the same axes."""
+        view = DeclaredState()
+        view.include(self)
+        view.update(values)
+        return view
+
+    def record(self, fields: type[Record]) -> Record:
+        """Gather the values that a named tuple lists, which is how a kernel takes them."""
+        return fields._make(self[name] for name in fields._fields)
+
+    def axes(self, name: str) -> tuple[Axis, ...]:
+        """Return the axes of an array, or those of a table's rows and columns."""
+        value = self[name]
+        return self._axes.get(name, value.rows.shape if isinstance(value, Table) else value.shape)
+
+    def carry_over(self, old: "DeclaredState") -> bool:
+        """Copy each old value to the position that stands for the same thing here, and say whether that was possible.
+
+        It is not with fewer hashed slots. Positions that are new keep their values, and so do those that pair with
+        a table's row that was never written. `old` must have all the names that this state has.
+        """
+        grown = []
+        for name, value in self.items():
+            axes = list(zip(self.axes(name), old.axes(name), strict=True))
+            for slots, old_slots in (map(slots_in, axis) for axis in axes):
+                if slots and old_slots and slots.shares_tokens(old_slots):
+                    if slots.count < old_slots.count:
+                        return False
+                    if slots.count > old_slots.count and isinstance(value, Table):
+                        grown.append((value.clock, old_slots.count))
+            pairs = [align(*axis) for axis in axes]
+            if isinstance(value, Table):
+                value.take_rows(old[name], *pairs)
+            else:
+                value[np.ix_(*(pair.new for pair in pairs))] = old[name][np.ix_(*(pair.old for pair in pairs))]
+        for clock, old_count in grown:  # last, because tables may share a clock
+            clock[GROWN_AT], clock[FORMER_SLOTS] = clock[0], clock[FORMER_SLOTS] or old_count
+        return True
+
+
+def copy_state(source: State, target: State, since: Mapping[str, int] | None = None) -> None:
+    """Make `target` equal `source`, which has the same shapes. `since` has ticks at which their tables were equal."""
+    for name, value in source.items():
+        copy: Any = target[name]
+        if isinstance(value, Table):
+            index = np.flatnonzero(np.maximum(value.stamps, copy.stamps) > (since or {}).get(name, 0))
+            copy.rows[index], copy.stamps[index], copy.clock[:] = value.rows[index], value.stamps[index], value.clock
+        else:
+            copy[...] = value
 
 
 def flat_arrays(state: State) -> list[Array]:

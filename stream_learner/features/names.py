@@ -13,7 +13,7 @@ import numpy as np
 from stream_learner.config.features import Features
 from stream_learner.core.hashing import absorb, field_seeds, finish, uniform
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.merge import Rows
+from stream_learner.core.merge import ChangedRows
 from stream_learner.core.state import Table
 from stream_learner.events.batch import SPAN_BITS, Columns, Tokens
 from stream_learner.events.cells import read
@@ -96,9 +96,9 @@ class TokenNames:
         is_counted = is_learned if len(self.table.rows) else is_learned[:0]
         return self.table, columns.tokens, columns.data, self._fields.seeds, is_counted, np.empty(_TEXT_BYTES, np.uint8)
 
-    def merge(self, rows: Rows) -> None:
+    def merge(self, rows: ChangedRows) -> None:
         """Take in another trainer's rows. Of two tokens in one row, the more frequent stays."""
-        rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.places, _COUNT]))
+        rows.write(rows.own, ~rows.is_contested | (rows.own[:, _COUNT] > self.table.rows[rows.indices, _COUNT]))
 
     def slots(self) -> dict[str, int]:
         """Return each known token's slot by its name. Crosses have all combinations of those, seen or not."""

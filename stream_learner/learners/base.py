@@ -7,7 +7,7 @@ from stream_learner.config.base import LearnerSettings
 from stream_learner.core.errors import CheckpointError
 from stream_learner.core.jit import Array
 from stream_learner.core.merge import Merge
-from stream_learner.core.state import State, state_bytes
+from stream_learner.core.state import DeclaredState, state_bytes
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import Scaled
 from stream_learner.learners.inheritance import Overlap
@@ -17,12 +17,15 @@ Horizon: TypeAlias = Literal["next", "near", "far"]
 NEAR_EVENTS = 1000  # `near` suits a model that has missed up to about this many events
 
 
-class Legend(NamedTuple):
+class DescribeContext(NamedTuple):
     """What a learner needs to describe itself in the user's terms."""
 
     classes: list[str]
     slots: dict[str, int]  # of the tokens whose names are known
     scale: Scaled  # of one event
+
+
+Legend = DescribeContext
 
 
 class Learner(ABC):
@@ -41,18 +44,17 @@ class Learner(ABC):
     tasks: ClassVar[frozenset[str]]  # the names of those that it can do
     state_version = 1  # raise it when the names, shapes or meaning of `state` change, and write `upgrade_state`
 
-    @abstractmethod
-    def __init__(self, settings: Any, layout: Layout) -> None: ...
+    class_count = 0
+    state: Any
+
+    def __init__(self, settings: Any, layout: Layout) -> None:
+        self.settings, self.layout = settings, layout
+        self.state = DeclaredState()
 
     @classmethod
     def build(cls, settings: Any, layout: Layout) -> "Learner":
         """A kind whose settings choose between algorithms picks one here."""
         return cls(settings, layout)
-
-    @property
-    @abstractmethod
-    def state(self) -> State:
-        """Everything learned, by name. Restoring writes into these arrays, and any finite content must be safe."""
 
     @abstractmethod
     def learn(self, events: Encoded, targets: Targets) -> Array:
@@ -96,5 +98,6 @@ class Learner(ABC):
     def anneal(self, share: float) -> None:  # noqa: B027
         """Take only this share of each step, until told otherwise. A fit of several passes uses it to settle."""
 
-    def reserve_classes(self, count: int) -> None:  # noqa: B027
+    def reserve_classes(self, count: int) -> None:
         """Make room for this many classes. Called before any of them appears in `learn` or in restored state."""
+        self.class_count = count

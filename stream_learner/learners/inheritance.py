@@ -2,19 +2,18 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from stream_learner.core.jit import Array
 from stream_learner.core.state import State, Table
 from stream_learner.features.bins import RowShape
 from stream_learner.features.encoded import Layout
 
-Pairs: TypeAlias = tuple[Array, Array]  # the new and the old positions of the fields that both layouts have
+Pairs = tuple[Array, Array]
 UNSEEN_MARGIN = -10.0  # of a class that was added, which must take no probability from the others until it has come
 
 
 @dataclass(frozen=True)
-class Overlap:
+class LayoutChange:
     """What the events of the old and the new configuration have in common."""
 
     old: Layout
@@ -37,6 +36,9 @@ class Overlap:
         """Whether each event is folded into the same point. A word's sign takes one more bit than its column."""
         is_folded_alike = min(self.old.slots, self.new.slots) % (2 * token_columns) == 0
         return self.has_same_features and (not self.has_tokens or self.old.slots == self.new.slots or is_folded_alike)
+
+
+Overlap = LayoutChange
 
 
 def copy_common(array: Array, old: Array) -> None:

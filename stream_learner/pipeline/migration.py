@@ -1,12 +1,13 @@
 """Carrying a model over to a changed configuration."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from stream_learner.core.axes import align
 from stream_learner.core.errors import ConfigError
-from stream_learner.learners.inheritance import Overlap, Pairs, copy_state
+from stream_learner.learners.inheritance import Overlap, copy_state
 from stream_learner.learners.registry import learner_class
 from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.pipeline import Pipeline
@@ -55,13 +56,6 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
         yield f"{path} {' and '.join(changes)}" if changes else f"{path} was {old} and is now {new}"
 
 
-def _pairs(new: Sequence[Any], old: Sequence[Any]) -> Pairs:
-    position = {name: index for index, name in enumerate(old)}
-    pairs = [(index, position[name]) for index, name in enumerate(new) if name in position]
-    here, there = np.array(pairs, np.int64).reshape(-1, 2).T
-    return here, there
-
-
 def migrate(old: Pipeline, config: ModelConfig) -> tuple[Pipeline, list[str]]:
     """A pipeline for `config` with all that fits of the old one, and the names of the models that start afresh."""
     new = Pipeline(config)
@@ -89,8 +83,8 @@ def _overlap(old: Pipeline, new: Pipeline) -> Overlap:
     return Overlap(
         old.layout,
         new.layout,
-        _pairs(new.layout.numbers, old.layout.numbers),
-        _pairs(new.layout.namespaces, old.layout.namespaces),
+        align(new.layout.numbers, old.layout.numbers),
+        align(new.layout.namespaces, old.layout.namespaces),
         has_same_features=features[0] == features[1],
         added_classes=range(len(old.labels.classes), len(new.labels.classes)) if has_learned_classes else range(0),
     )

@@ -377,12 +377,13 @@ class NaiveBayes(Learner):
         """As if the trainer's events had come after the others'."""
         rows, table, keep = merge.rows("table"), self._state.table, self._keep
         is_new_twice = (rows.base.stamps == 0) & rows.is_contested
-        runs, weights = own._firsts[rows.places[is_new_twice]].T
+        runs, weights = own._firsts[rows.indices[is_new_twice]].T
         merge.add("class_counts", "runs")
         np.subtract.at(self._state.runs[:, _DISTINCT], runs.astype(np.int64), weights)
         base = rows.base.rows * keep ** (rows.own_stamps - rows.base.stamps)[:, None]
         others = (
-            table.rows[rows.places] * keep ** (rows.own_stamps + rows.other_events - table.stamps[rows.places])[:, None]
+            table.rows[rows.indices]
+            * keep ** (rows.own_stamps + rows.other_events - table.stamps[rows.indices])[:, None]
         )
         rows.write(np.maximum(others + (rows.own - base), 0))
         faded = keep**rows.own_events

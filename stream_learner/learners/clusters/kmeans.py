@@ -17,7 +17,7 @@ from pydantic import Field
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.hashing import uniform
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.merge import Merge, Rows
+from stream_learner.core.merge import ChangedRows, Merge
 from stream_learner.core.state import State, Table
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import REACH, Scaled, clamp, compress
@@ -179,11 +179,11 @@ def _scaled(rows: Array, scale: Scaled, reach: float) -> Array:
     return np.hstack([_scaled_numbers(rows, scale, reach), rows[:, len(scale.means) :]])
 
 
-def _merge_sample(rows: Rows, share: float) -> None:
+def _merge_sample(rows: ChangedRows, share: float) -> None:
     """While the sample has room, a trainer's events go after the others'. A contested place goes by share."""
-    is_appended = (rows.places >= rows.base.clock) & (rows.places + rows.other_events < len(rows.stored.rows))
-    is_drawn = np.random.default_rng(rows.stored.clock[0]).random(len(rows.places)) < share
-    rows.write(rows.own, is_appended | is_drawn | ~rows.is_contested, rows.places + is_appended * rows.other_events)
+    is_appended = (rows.indices >= rows.base.clock) & (rows.indices + rows.other_events < len(rows.stored.rows))
+    is_drawn = np.random.default_rng(rows.stored.clock[0]).random(len(rows.indices)) < share
+    rows.write(rows.own, is_appended | is_drawn | ~rows.is_contested, rows.indices + is_appended * rows.other_events)
 
 
 class KMeans(Learner):

@@ -24,16 +24,17 @@ def check_size(size: int, kind: str, settings: str) -> None:
 class Supervised(Learner):
     """A learner of labels, which predicts by going over events that have no targets."""
 
-    _classes = 0
-
-    def reserve_classes(self, count: int) -> None:
-        self._classes = count
+    @property
+    def _classes(self) -> int:
+        return self.class_count
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return self.learn(events, Targets.none(events.size, self._classes))
+        return self.learn(events, Targets.none(events.size, self.class_count))
 
-    def _blank_answers(self, targets: Targets) -> Array:
-        return np.zeros((len(targets.values), max(self._classes, 1)))
+    def blank_answers(self, targets: Targets) -> Array:
+        return np.zeros((len(targets.values), max(self.class_count, 1)))
+
+    _blank_answers = blank_answers
 
 
 class HorizonLearner(Supervised):
@@ -43,7 +44,7 @@ class HorizonLearner(Supervised):
         return self._answer(events, targets, "next")
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return self._answer(events, Targets.none(events.size, self._classes), horizon)
+        return self._answer(events, Targets.none(events.size, self.class_count), horizon)
 
     @abstractmethod
     def _answer(self, events: Encoded, targets: Targets, horizon: Horizon) -> Array:

@@ -4,33 +4,20 @@ The answer is the mean of the members' answers. The paper's mean count is 1, whi
 each member. A higher one learns sooner (Bifet, Holmes and Pfahringer, 2010).
 """
 
-import math
-
 import numpy as np
 from pydantic import Field
 
+from stream_learner.core.draws import poisson_quantile
 from stream_learner.core.hashing import uniform
-from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.jit import Array, kernel
 from stream_learner.features.encoded import Encoded
 from stream_learner.learners.base import Horizon
 from stream_learner.learners.ensembles.ensemble import Ensemble, EnsembleSettings
 from stream_learner.tasks.labels import Targets
 
-_MOST_REPEATS = 100
-
 
 class BaggingSettings(EnsembleSettings):
     resampling: float = Field(default=4.0, gt=0, le=20)
-
-
-@inline
-def _poisson(mean: float, chance: float) -> int:
-    """The count at which the distribution function passes `chance`."""
-    count, term = 0, math.exp(-mean)
-    while chance >= term and count < _MOST_REPEATS:
-        count += 1
-        chance, term = chance - term, term * mean / count
-    return count
 
 
 @kernel
@@ -39,7 +26,7 @@ def _resample(targets: Targets, mean: float, seed: int, learned: int, values: Ar
     for event in range(len(values)):
         values[event], weights[event] = np.nan, 0.0
         if np.isfinite(targets.values[event]):
-            count = _poisson(mean, uniform(seed, learned)) if learned else 1
+            count = poisson_quantile(mean, uniform(seed, learned)) if learned else 1
             learned += 1
             if count:
                 values[event], weights[event] = targets.values[event], count * targets.weights[event]
