@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 from numpy.typing import NDArray
 
@@ -18,6 +19,11 @@ Array: TypeAlias = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+# Numba compiles a helper again for each integer literal that it is given, but takes `non_literal(0)` as any integer.
+non_literal: Callable[[int], int] = np.int64  # type: ignore[assignment]
+# Kernels count with unsigned integers, which spares each index the test for a negative one. This converts one back.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
 def kernel(function: Function) -> Function:

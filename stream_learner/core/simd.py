@@ -1,30 +1,35 @@
-"""A few floats that kernels compute with as one, in a vector register. Numba itself vectorises long loops only.
+"""SIMD vectors: a few floats that kernels compute with as one, in a register. Numba itself vectorises long loops only.
 
-Vectors exist only inside kernels. They take +, -, *, / and an index. Beside a longer vector, a number or a
-shorter vector is repeated.
+Vectors exist only inside kernels. They take +, -, *, /, `math.sqrt` and an index. Beside a longer vector, a number or
+a shorter vector is repeated. The `emit_` functions write LLVM instructions, for intrinsics here and elsewhere.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from stream_learner.core.jit import Array, inline
 
-LANES = 4
+LANES, WIDE = 4, 8  # the floats in a vector, and in a wide one
 Vector: TypeAlias = Any
-Count: TypeAlias = tuple[int, ...]  # its length is the count, since that is part of the type that Numba compiles for
-_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
+# A vector's size must be known when compiling, as the length of a tuple is. So it is given as a tuple with one item
+# for each set of `LANES` floats.
+Sets: TypeAlias = tuple[int, ...]
+ONE_SET, TWO_SETS = (0,), (0, 0)
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic  # with a type, for mypy
 _INDEX = ir.IntType(32)
-_LOG_2 = float(np.log(2))
+_LOG_2 = math.log(2)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type of a vector of `width` floats."""
+
     def __init__(self, item: Any, width: int) -> None:
         self.item, self.width = item, width
         self.compiled = ir.VectorType(ir.FloatType() if item == types.float32 else ir.DoubleType(), width)
@@ -34,81 +39,103 @@ class VectorType(types.Type):  # type: ignore[misc]
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.compiled))
 
 
-def _picked(builder: Any, vector: Any, places: list[int], other: Any = None) -> Any:
-    return builder.shuffle_vector(vector, other or vector, ir.VectorType(_INDEX, len(places))(places))
+def _emit_shuffle(builder: Any, vector: Any, lanes: list[int], other: Any = None) -> Any:
+    return builder.shuffle_vector(vector, other or vector, ir.VectorType(_INDEX, len(lanes))(lanes))
 
 
-def _repeated(context: Any, builder: Any, value: Any, kind: Any, to: VectorType) -> Any:
-    if isinstance(kind, VectorType):
-        return _picked(builder, value, [place % kind.width for place in range(to.width)])
-    first = builder.insert_element(to.compiled(ir.Undefined), context.cast(builder, value, kind, to.item), _INDEX(0))
-    return _picked(builder, first, [0] * to.width)
+def emit_broadcast(builder: Any, value: Any, width: int) -> Any:
+    """Return a vector that holds a number in each of `width` lanes."""
+    first = builder.insert_element(ir.VectorType(value.type, width)(ir.Undefined), value, _INDEX(0))
+    return _emit_shuffle(builder, first, [0] * width)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: VectorType) -> Any:
-    row, index = arguments[:2]
-    data = context.make_array(signature.args[0])(context, builder, row).data
-    return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(kind.width))]), kind.compiled.as_pointer())
+def emit_call(builder: Any, name: str, vector: Any, result: Any = None, **options: Any) -> Any:
+    """Call one of LLVM's functions of a vector, such as `llvm.fabs`. By default its result has the vector's type."""
+    shape = ir.FunctionType(result or vector.type, [vector.type])
+    name += f".v{vector.type.count}{vector.type.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), [vector], **options)
 
 
-@_intrinsic
-def load_many(_: Any, row: Any, index: Any, count: Any) -> Any:
-    """The `index`-th vector of a row, where a vector is `count` sets of lanes."""
-    kind = VectorType(row.dtype, LANES * len(count))
+def emit_address(context: Any, builder: Any, signature: Any, arguments: Any, vector_type: Any, stride: int) -> Any:
+    """Return a pointer to a vector in an intrinsic's first argument, at `stride` items times its second."""
+    array, index = arguments[:2]
+    data = context.make_array(signature.args[0])(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(stride))]), vector_type.as_pointer())
+
+
+@intrinsic
+def zeros(_: Any, dtype: Any, sets: Any) -> Any:
+    """Return a vector of zeros."""
+    kind = VectorType(dtype.dtype, LANES * len(sets))
+    return kind(dtype, sets), lambda *_: kind.compiled(None)
+
+
+@intrinsic
+def load_sets(_: Any, array: Any, index: Any, sets: Any) -> Any:
+    """Return the `index`-th vector of a contiguous array, which is taken as a series of vectors of this size."""
+    kind = VectorType(array.dtype, LANES * len(sets))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments, kind), align=4, typ=kind.compiled)
+        address = emit_address(context, builder, signature, arguments, kind.compiled, kind.width)
+        return builder.load(address, align=4, typ=kind.compiled)
 
-    return (kind(row, types.intp, count), generate) if row.layout == "C" else None
+    return (kind(array, types.intp, sets), generate) if array.layout == "C" else None
 
 
 @inline
-def load(row: Array, index: int) -> Vector:
-    return load_many(row, index, (0,))
+def load(array: Array, index: int) -> Vector:
+    """Return an array's `index`-th vector of `LANES` floats."""
+    return load_sets(array, index, ONE_SET)
 
 
-@_intrinsic
-def store(_: Any, row: Any, index: Any, vector: Any) -> Any:
+@inline
+def load_wide(array: Array, index: int) -> Vector:
+    """Return an array's `index`-th vector of `WIDE` floats."""
+    return load_sets(array, index, TWO_SETS)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write the `index`-th vector of a contiguous array."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, vector), align=4)
+        address = emit_address(context, builder, signature, arguments, vector.compiled, vector.width)
+        builder.store(arguments[2], address, align=4)
 
-    return (types.void(row, types.intp, vector), generate) if (row.layout, row.dtype) == ("C", vector.item) else None
+    fits = array.layout == "C" and array.dtype == vector.item
+    return (types.void(array, types.intp, vector), generate) if fits else None
 
 
-@_intrinsic
-def extended(_: Any, lanes: Any, value: Any) -> Any:
-    """Twice as many doubles: the lanes, then `value`, then zeros."""
-    half, whole = VectorType(types.float64, LANES), VectorType(types.float64, 2 * LANES)
+@intrinsic
+def extended(_: Any, vector: Any, value: Any) -> Any:
+    """Return a wide vector of doubles: the lanes of a float32 vector, then `value`, then zeros."""
+    half, whole = VectorType(types.float64, LANES), VectorType(types.float64, WIDE)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rest = builder.insert_element(half.compiled(None), arguments[1], _INDEX(0))
-        return _picked(builder, builder.fpext(arguments[0], half.compiled), list(range(whole.width)), rest)
+        return _emit_shuffle(builder, builder.fpext(arguments[0], half.compiled), list(range(WIDE)), rest)
 
-    return whole(lanes, types.float64), generate
+    return whole(vector, types.float64), generate
 
 
-@_intrinsic
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
+    """Return the sum of a vector's lanes."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (sums,) = arguments
         while half := sums.type.count // 2:
-            sums = builder.fadd(*(_picked(builder, sums, list(range(first, first + half))) for first in (0, half)))
+            halves = (_emit_shuffle(builder, sums, list(range(first, first + half))) for first in (0, half))
+            sums = builder.fadd(*halves)
         return builder.extract_element(sums, _INDEX(0))
 
     return vector.item(vector), generate
 
 
-@_intrinsic
-def sqrt(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shape, name = ir.FunctionType(vector.compiled, [vector.compiled]), f"v{vector.width}f{vector.item.bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.sqrt.{name}"), arguments)
-
-    return vector(vector), generate
-
-
-@_intrinsic
+@intrinsic
 def _power_of_two(_: Any, whole: Any) -> Any:
+    """Return 2 to the power of whole float32 numbers, by writing them into the bits of the exponent."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         integers = ir.VectorType(_INDEX, whole.width)
         exponents = builder.add(builder.fptosi(arguments[0], integers), integers([127] * whole.width))
@@ -119,33 +146,42 @@ def _power_of_two(_: Any, whole: Any) -> Any:
 
 @inline
 def exp(values: Vector) -> Vector:
-    """Of float32 values from -80 to 80, to five digits."""
+    """Return the exponentials of float32 values from -80 to 80, to five digits."""
     whole = (values * (1 / _LOG_2) + 1.5 * 2**23) - 1.5 * 2**23  # a float32 that large has no fraction
     rest = values - whole * _LOG_2
     square = rest * rest
     return _power_of_two(whole) * (1 + rest + square * (1 / 2 + rest * (1 / 6) + square * (1 / 24 + rest * (1 / 120))))
 
 
+def minimum(left: Vector, right: Vector) -> Vector:
+    """Return the lesser of each pair of lanes, and `right` where either is NaN."""
+
+
+def maximum(left: Vector, right: Vector) -> Vector:
+    """Return the greater of each pair of lanes, and `right` where either is NaN."""
+
+
+def _emit_operand(context: Any, builder: Any, value: Any, kind: Any, to: VectorType) -> Any:
+    """Repeat a number or a shorter vector until it has the type of an operation's result."""
+    if isinstance(kind, VectorType):
+        return _emit_shuffle(builder, value, [lane % kind.width for lane in range(to.width)])
+    return emit_broadcast(builder, context.cast(builder, value, kind, to.item), to.width)
+
+
 def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let kernels apply an operator or a function to two operands, of which at least one is a vector."""
+
     def result(left, right):  # type: ignore[no-untyped-def]  # Numba reads this signature
         vectors = [kind for kind in (left, right) if isinstance(kind, VectorType)]
         return max(vectors, key=lambda kind: kind.width, default=None)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sides = zip(arguments, signature.args, strict=True)
-        return emit(builder, *(_repeated(context, builder, *side, signature.return_type) for side in sides))
+        return emit(builder, *(_emit_operand(context, builder, *side, signature.return_type) for side in sides))
 
     type_callable(symbol)(lambda _: result)
     for kinds in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
         lower_builtin(symbol, *kinds)(generate)
-
-
-def minimum(left: Vector, right: Vector) -> Vector:
-    """Lane by lane; `right` where either is NaN."""
-
-
-def maximum(left: Vector, right: Vector) -> Vector:
-    """Likewise."""
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -154,5 +190,8 @@ _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(minimum, lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), left, right))
 _define(maximum, lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
+type_callable(math.sqrt)(lambda _: lambda vector: vector if type(vector) is VectorType else None)
+lower_builtin(math.sqrt, VectorType)(lambda _, builder, __, operands: emit_call(builder, "llvm.sqrt", *operands))
 type_callable(operator.getitem)(lambda _: lambda vector, index: vector.item if type(vector) is VectorType else None)
 lower_builtin(operator.getitem, VectorType, types.Integer)(lambda _, builder, __, both: builder.extract_element(*both))
+load_many = load_sets  # OLD NAME

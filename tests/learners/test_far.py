@@ -1,5 +1,6 @@
 """The `far` horizon is calibrated after a change, on a trend, and where a class is rare."""
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,15 +104,18 @@ def test_a_change_gives_one_model_whatever_the_batches_and_restarts(kind, offset
     assert snapshot(parts) == snapshot(whole)
 
 
+@numba.njit
+def review_after(detector, gap, tick):
+    for _ in range(250):
+        changes.add_far_loss(detector, 0.5 + gap, 4.0)
+        changes.add_fresh_loss(detector, 0.5, 4.0)
+    return changes.review(detector, tick)
+
+
 def alarms(gaps):
     """The reviews that find a change, where `far` does worse than the current model by these gaps."""
-    detector, found = changes.new_detector(), []
-    for review, gap in enumerate(gaps):
-        for _ in range(250):
-            changes.note_far.py_func(detector, 0.5 + gap, 4.0)
-            changes.note_fresh.py_func(detector, 0.5, 4.0)
-        found += [review] * changes.review.py_func(detector, 1000 * (review + 1))
-    return found
+    detector = changes.new_detector()
+    return [review for review, gap in enumerate(gaps) if review_after(detector, gap, 1000 * (review + 1))]
 
 
 def test_a_change_is_a_gap_well_above_the_usual_one():

@@ -7,8 +7,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from harness import streams
 from stream_learner.core.jit import kernel
-from stream_learner.learners.common.calibration import Calibration
 from stream_learner.learners.common.folding import Folded
+from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.svm import fourier
 from stream_learner.tasks.labels import Targets
 
@@ -31,7 +31,7 @@ def test_calibration_finds_the_true_probabilities(offsets):
     scores = random.normal(size=(size, len(offsets))) - np.arange(len(offsets)) * 0.2
     labels = (2.5 * scores + offsets + random.gumbel(size=scores.shape)).argmax(axis=1)
     targets = Targets(labels.astype(float), np.full(size, len(offsets)), np.ones(size))
-    found = Calibration(len(offsets)).probabilities(scores, targets)
+    found = PlattScaling(len(offsets)).probabilities(scores, targets)
     assert np.abs(found - softmax(2.5 * scores + offsets, axis=1))[1000:].mean() < 0.015
 
 

@@ -1,4 +1,8 @@
-"""From a linear model's margins to its answers, for each task."""
+"""The link functions of the supervised tasks, as in generalised linear models.
+
+A model has one *output*, or one for each class of a multiclass task. It gives each a *margin*, which the inverse link
+turns into a *response*: a probability, or a standardised value.
+"""
 
 import math
 
@@ -13,8 +17,8 @@ _FARTHEST = 1e4  # deviations; a target that is not centred, or scaled as it was
 
 
 @inline
-def respond(link: int, margins: Array, outputs: int) -> None:
-    """In place: the sigmoid, the softmax, or nothing."""
+def apply_inverse_link(link: int, margins: Array, outputs: int) -> None:
+    """Turn margins into responses in place, by the sigmoid, the softmax or the identity."""
     if link == BINARY:
         margins[0] = 1 / (1 + math.exp(-min(max(margins[0], -LARGEST_MARGIN), LARGEST_MARGIN)))
     elif link == MULTICLASS:
@@ -29,8 +33,8 @@ def respond(link: int, margins: Array, outputs: int) -> None:
 
 
 @inline
-def aim(link: int, target: float, output: int) -> float:
-    """What an output's response should be. The loss's gradient is the response less this."""
+def output_target(link: int, target: float, output: int) -> float:
+    """Return what an output's response should be. The loss's gradient is the response less this."""
     if link != MULTICLASS:
         return target
     return 1.0 if output == target else 0.0
@@ -43,6 +47,7 @@ def standardised(target: float, mean: float, deviation: float) -> float:
 
 @inline
 def write_answer(link: int, responses: Array, outputs: int, mean: float, deviation: float, out: Array) -> None:
+    """Write an event's row of answers: each class's probability, or the value in the target's units."""
     if link == BINARY:
         out[0], out[1] = 1 - responses[0], responses[0]
     elif link == REGRESSION:
@@ -50,3 +55,6 @@ def write_answer(link: int, responses: Array, outputs: int, mean: float, deviati
     else:
         for output in range(outputs):
             out[output] = responses[output]
+
+
+respond, aim = apply_inverse_link, output_target  # OLD NAME

@@ -16,18 +16,15 @@ from stream_learner.features.bins import UNSET_FLAG, place, sparse_row
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import z_score
 from stream_learner.learners.base import NEAR_EVENTS, Horizon, Legend
-from stream_learner.learners.common import changes
+from stream_learner.learners.common import changes, horizons
 from stream_learner.learners.common import stacking as blend
-from stream_learner.learners.common.links import LARGEST_MARGIN, aim, standardised, write_answer
-from stream_learner.learners.common.rarity import rare_pace
+from stream_learner.learners.common.horizons import FAR, HORIZONS, NEAR, NEXT
+from stream_learner.learners.common.links import LARGEST_MARGIN, output_target, standardised, write_answer
+from stream_learner.learners.common.rarity import rarity_factor
 from stream_learner.learners.common.target_scaling import ScaledTargets, TargetStatistics, scale_targets
 from stream_learner.learners.inheritance import UNSEEN_MARGIN, Pairs
 from stream_learner.learners.linear.lane_table import (
     CLASSES_A_ROW,
-    FAR,
-    HORIZONS,
-    NEAR,
-    NEXT,
     VECTORS,
     ZEROS,
     Row,
@@ -45,7 +42,6 @@ from stream_learner.tasks.base import BINARY, MULTICLASS, REGRESSION
 from stream_learner.tasks.labels import Targets
 
 _MARGIN_LIMITS = (10.0, 15.0, 100.0)  # by link: a lane's margin is clipped here before the blend sees it
-_FIRST_SNAPSHOT = 8  # events
 _FLAG_TOLERANCE = 0.01
 _FORGETTING = (1e-4, 8e-4, 0.0)  # by horizon; `far` forgets at its reviews
 _AVERAGED_SHARES = (1 / 4, 1 / 4, 1 / 16)  # by link, since a class tells less than a number: of the stream so far
@@ -98,7 +94,7 @@ def _fit_blend(
 
 @inline
 def _pace(state: State, link: int) -> float:
-    return rare_pace(state.masses[0], state.masses[1]) if link == BINARY else 1.0
+    return rarity_factor(state.masses[0], state.masses[1]) if link == BINARY else 1.0
 
 
 @inline
@@ -117,7 +113,7 @@ def _lane_errors(task: Task, outputs: int, target: float, weight: float, row: Ro
         sums = sums + odds
     scale = weight / sums
     for output in range(outputs):
-        store(row.lanes, output, load(row.lanes, output) * scale - weight * aim(link, target, output))
+        store(row.lanes, output, load(row.lanes, output) * scale - weight * output_target(link, target, output))
     for output in range(len(task.group) - 1):
         store(row.lanes, outputs + output, load(ZEROS, 0))
 
@@ -125,11 +121,9 @@ def _lane_errors(task: Task, outputs: int, target: float, weight: float, row: Ro
 @inline
 def _take_snapshots(state: State, events: Encoded, targets: ScaledTargets, event: int) -> None:
     tick, scaling = state.ticks[NEXT], state.far_scaling
-    is_far_due = tick >= _FIRST_SNAPSHOT and changes.snapshot_is_due(state.changes, tick, state.ticks[FAR])
     if tick % NEAR_EVENTS == 0:
         take_snapshot(state, NEAR)
-        is_far_due |= changes.review_blend(state.changes, tick, state.blends[FAR], state.blends[NEAR])
-    if is_far_due:
+    if horizons.review(state.changes, state.blends, tick, state.ticks[FAR]):
         take_snapshot(state, FAR)
         for field in range(len(scaling) - 1):
             scaling[field, 0], scaling[field, 1] = (
@@ -198,7 +192,7 @@ def _run(
         _lane_errors(task, outputs, target, weight, row)
         share = _fitted_share(state, link, label)
         if uniform(0, tick) < share:
-            variance = blend.noise(state.blends[NEXT])
+            variance = blend.error_variance(state.blends[NEXT])
             changes.note_fresh(state.changes, changes.loss(link, row.responses, target, variance), weight / share)
             near = Row(row.slots, row.values, far.lanes, row.margins, row.responses, row.z)
             lane_margins(state, task, NEAR, True, size, outputs, near)

@@ -11,32 +11,30 @@ In a multiclass task, a row holds the lanes of four classes, which are computed 
 """
 
 import math
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.simd import LANES, Count, Vector, load, load_many, minimum, sqrt, store, total
+from stream_learner.core.simd import LANES, Sets, Vector, load, load_sets, minimum, store, total
 from stream_learner.core.state import Table
 from stream_learner.features.bins import RowShape, first_tail_row, place, row_buffers
 from stream_learner.features.encoded import Encoded
+from stream_learner.learners.common import adagrad
 from stream_learner.learners.common import stacking as blend
+from stream_learner.learners.common.horizons import FAR, NEAR, NEXT
 from stream_learner.tasks.base import BINARY, MULTICLASS, REGRESSION
 
 _RATES = np.array([0.3, 1.2, 0.7, 2.5], np.float32)
 _DECAYS = np.array([1.0, 1.0, 0.99, 0.9], np.float32)
 _DAMPING = 0.5
 _TAIL_HASTE, _TAIL_DAMPING = 4.0, 400.0  # a tail's first events may be glitches, but all its events are few
-_ABOVE_DENORMAL = 1e-20
 _NEGLIGIBLE_ERROR = 1e-4  # the classes of a row are not updated if their errors are this small together
 CLASSES_A_ROW = 4
 ZEROS = np.zeros(CLASSES_A_ROW * LANES, np.float32)
 
 VECTORS = 5  # in a row
 _WEIGHTS, _SQUARES, _AVERAGES, _NEAR_AVERAGES, _FAR_AVERAGES = range(VECTORS)
-HORIZONS = {"next": 0, "near": 1, "far": 2}
-# As NumPy integers, because each plain one would get its own compiled copy of a helper.
-NEXT, NEAR, FAR = cast(list[int], list(np.arange(len(HORIZONS))))
 
 
 class State(NamedTuple):
@@ -54,7 +52,7 @@ class State(NamedTuple):
 
 class Task(NamedTuple):
     is_binary: bool
-    group: Count  # the outputs that share a row
+    group: Sets  # the outputs that share a row
     shape: RowShape  # its outputs are such groups
     is_standardised: bool
 
@@ -96,10 +94,10 @@ def _groups(task: Task, outputs: int) -> int:
 
 
 @inline
-def _average(stored: Array, group: Count, untouched: int, per_event: Vector) -> Vector:
+def _average(stored: Array, group: Sets, untouched: int, per_event: Vector) -> Vector:
     """A row's running averages, brought up to date after `untouched` events."""
-    averages = load_many(stored, _AVERAGES, group)
-    return averages + (load_many(stored, _WEIGHTS, group) - averages) * minimum(per_event * untouched, 1)
+    averages = load_sets(stored, _AVERAGES, group)
+    return averages + (load_sets(stored, _WEIGHTS, group) - averages) * minimum(per_event * untouched, 1)
 
 
 @inline
@@ -107,13 +105,13 @@ def lane_margins(state: State, task: Task, moment: int, is_averaged: bool, size:
     """Of the model as it was at one horizon's snapshot, which for `next` is now."""
     table, tick, per_event = state.table, state.ticks[moment], load(state.averaging, moment)
     for group in range(_groups(task, outputs)):
-        sums = load_many(ZEROS, 0, task.group)
+        sums = load_sets(ZEROS, 0, task.group)
         for index in range(np.uint64(size)):
             at = place(task.shape, row.slots[index], group)
             if not is_averaged:
-                weights = load_many(table.rows[at], _WEIGHTS, task.group)
+                weights = load_sets(table.rows[at], _WEIGHTS, task.group)
             elif table.stamps[at] > tick:
-                weights = load_many(table.rows[at], _AVERAGES + moment, task.group)
+                weights = load_sets(table.rows[at], _AVERAGES + moment, task.group)
             else:
                 weights = _average(table.rows[at], task.group, tick - table.stamps[at], per_event)
             sums = sums + weights * row.values[index]
@@ -131,7 +129,7 @@ def descend(state: State, task: Task, size: int, outputs: int, row: Row) -> None
     first_tail = first_tail_row(task.shape)
     per_event, latest_snapshot = load(state.averaging, NEXT), max(near, far)
     for group in range(_groups(task, outputs)):
-        errors = load_many(row.lanes, group, task.group)
+        errors = load_sets(row.lanes, group, task.group)
         if link_of(task) == MULTICLASS and total(errors * errors) < _NEGLIGIBLE_ERROR**2:
             continue
         for index in range(np.uint64(size)):
@@ -144,14 +142,14 @@ def descend(state: State, task: Task, size: int, outputs: int, row: Row) -> None
                     )
                 if stamp <= far:
                     store(stored, _FAR_AVERAGES, _average(stored, task.group, far - stamp, load(state.averaging, FAR)))
-            weights, gradients = load_many(stored, _WEIGHTS, task.group), errors * row.values[index]
-            squares = decays * load_many(stored, _SQUARES, task.group) + (gradients * gradients + _ABOVE_DENORMAL)
+            weights, gradients = load_sets(stored, _WEIGHTS, task.group), errors * row.values[index]
+            squares = adagrad.accumulate(load_sets(stored, _SQUARES, task.group), decays, gradients * gradients)
             store(stored, _AVERAGES, _average(stored, task.group, now - stamp, per_event))
             store(stored, _SQUARES, squares)
             if row.slots[index] < first_tail:
-                store(stored, _WEIGHTS, weights - rates * gradients / sqrt(squares + _DAMPING))
+                store(stored, _WEIGHTS, weights - adagrad.step(rates, gradients, squares, _DAMPING))
             else:
-                store(stored, _WEIGHTS, weights - _TAIL_HASTE * rates * gradients / sqrt(squares + _TAIL_DAMPING))
+                store(stored, _WEIGHTS, weights - adagrad.step(_TAIL_HASTE * rates, gradients, squares, _TAIL_DAMPING))
             table.stamps[at] = now
 
 
@@ -168,4 +166,4 @@ def current_weights(state: State, task: Task, at: np.uint64, is_averaged: bool) 
     stored, untouched = state.table.rows[at], state.ticks[NEXT] - state.table.stamps[at]
     if is_averaged:
         return _average(stored, task.group, untouched, load(state.averaging, NEXT))
-    return load_many(stored, _WEIGHTS, task.group)
+    return load_sets(stored, _WEIGHTS, task.group)

@@ -17,7 +17,7 @@ from stream_learner.core.state import Table
 from stream_learner.features.bins import RowShape, place, row_buffers, sparse_row
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.learners.base import Horizon
-from stream_learner.learners.common.links import aim, respond, standardised, write_answer
+from stream_learner.learners.common.links import apply_inverse_link, output_target, standardised, write_answer
 from stream_learner.learners.common.target_scaling import ScaledTargets
 from stream_learner.learners.inheritance import UNSEEN_MARGIN
 from stream_learner.learners.linear.model import LinearModel, LinearSettings
@@ -65,7 +65,7 @@ def _respond(state: _State, options: _Options, slots: Array, values: Array, outp
         for index in range(np.uint64(len(slots))):
             margin += values[index] * _penalised(state, options.shape, place(options.shape, slots[index], output))[1]
         responses[output] = margin
-    respond(options.link, responses, outputs)
+    apply_inverse_link(options.link, responses, outputs)
 
 
 @inline
@@ -112,7 +112,9 @@ def _run(
         step = min(rate * targets.weights[event], (1 if link == REGRESSION else 4) / norm)
         state.table.clock[0] += 1
         for output in range(outputs):
-            _descend(state, options, slots, values, output, step * (responses[output] - aim(link, target, output)))
+            _descend(
+                state, options, slots, values, output, step * (responses[output] - output_target(link, target, output))
+            )
         state.penalties[_L1_DUE] += step * options.l1
         state.penalties[_L2_NOW] -= math.log1p(step * options.l2)
 

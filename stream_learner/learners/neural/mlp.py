@@ -21,9 +21,15 @@ from stream_learner.features.bins import RowShape, first_tail_row, row_buffers, 
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import CLIP, REACH
 from stream_learner.learners.base import Learner, Legend
-from stream_learner.learners.common.adagrad import add_square, pace
-from stream_learner.learners.common.aging import Aging
-from stream_learner.learners.common.links import SUPERVISED_TASKS, aim, respond, standardised, write_answer
+from stream_learner.learners.common import adagrad
+from stream_learner.learners.common.calibrated import CalibratedClassifier
+from stream_learner.learners.common.links import (
+    SUPERVISED_TASKS,
+    apply_inverse_link,
+    output_target,
+    standardised,
+    write_answer,
+)
 from stream_learner.learners.common.supervised import Supervised, check_size
 from stream_learner.learners.common.target_scaling import ScaledTargets, TargetScaler
 from stream_learner.learners.inheritance import UNSEEN_MARGIN, Overlap, copy_arrays, inherit_rows
@@ -93,7 +99,7 @@ def _forward(state: _State, options: _Options, work: _Work, size: int, outputs: 
         below = work.signals[starts[layer] : end]
     for output in range(outputs):
         work.responses[output] = below[output]
-    respond(options.link, work.responses, outputs)
+    apply_inverse_link(options.link, work.responses, outputs)
 
 
 @inline
@@ -109,7 +115,7 @@ def _teach_layers(units: Table, options: _Options, work: _Work, outputs: int) ->
             error, row = np.float64(work.errors[unit]), units.rows[unit - first]
             if abs(error) > _NEGLIGIBLE_ERROR:
                 add_scaled(errors, error, row, len(errors))
-                step = -rate * error * pace(add_square(row, error * error, _KEEP), _DAMPING)
+                step = -adagrad.step(rate, error, adagrad.accumulate_capped(row, _KEEP, error * error), _DAMPING)
                 add_scaled(row, step, below, len(below))
                 row[_BIAS] += step
                 units.stamps[unit - first] = units.clock[0]
@@ -128,7 +134,8 @@ def _teach_features(table: Table, options: _Options, work: _Work, size: int) -> 
         value, row = np.float64(work.values[index]), table.rows[work.slots[index]]
         is_tail = work.slots[index] >= first_tail_row(options.shape)
         rate, damping = (options.tail_rate, _TAIL_DAMPING) if is_tail else (options.rate, _DAMPING)
-        step = -rate * scale * value * pace(add_square(row, value * value * square, _KEEP), damping)
+        squares = adagrad.accumulate_capped(row, _KEEP, value * value * square)
+        step = -adagrad.step(rate * scale, value, squares, damping)
         add_scaled(row, step, errors, len(errors))
         table.stamps[work.slots[index]] = table.clock[0]
 
@@ -151,7 +158,9 @@ def _run(state: _State, options: _Options, events: Encoded, targets: ScaledTarge
             outputs = int(target) + 1
             _forward(state, options, work, size, outputs)
         for output in range(outputs):
-            error = min(max(work.responses[output] - aim(link, target, output), -_LARGEST_ERROR), _LARGEST_ERROR)
+            error = min(
+                max(work.responses[output] - output_target(link, target, output), -_LARGEST_ERROR), _LARGEST_ERROR
+            )
             work.errors[options.starts[-2] + output] = targets.weights[event] * error
         _teach_layers(state.units, options, work, outputs)
         _teach_features(state.table, options, work, size)
@@ -189,7 +198,7 @@ class Mlp(Supervised):
 
     @classmethod
     def build(cls, settings: MlpSettings, layout: Layout) -> Learner:
-        return Aging(cls, settings, layout) if layout.classes else cls(settings, layout)
+        return CalibratedClassifier(cls, settings, layout) if layout.classes else cls(settings, layout)
 
     @property
     def state(self) -> State:

@@ -21,10 +21,10 @@ from stream_learner.features.bins import RowShape, first_tail_row, place, row_bu
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import CLIP
 from stream_learner.learners.base import Learner, Legend
-from stream_learner.learners.common.adagrad import add_square, pace
-from stream_learner.learners.common.aging import Aging
-from stream_learner.learners.common.calibration import Calibration
+from stream_learner.learners.common import adagrad
+from stream_learner.learners.common.calibrated import CalibratedClassifier
 from stream_learner.learners.common.folding import Folded, fold, unfold
+from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.common.supervised import Supervised
 from stream_learner.learners.inheritance import Overlap, copy_arrays, inherit_rows
 from stream_learner.learners.svm import fourier
@@ -102,13 +102,14 @@ def _note_loss(state: _State, loss: float) -> None:
 def _push(state: _State, options: _Options, work: _Work, size: int, machine: int, gap: float, cost: float) -> None:
     """Move the event's margin by up to `gap`."""
     table, row = state.table, state.wave_weights.rows[machine]
-    wave_step = _WAVE_RATE * pace(add_square(row, cost * cost, _KEEP), _DAMPING)
+    wave_step = adagrad.step(_WAVE_RATE, 1.0, adagrad.accumulate_capped(row, _KEEP, cost * cost), _DAMPING)
     reach, rate = wave_step * dot(work.waves, work.waves), 1 / math.sqrt(dot(work.values[:size], work.values))
     for index in range(size):
         value, stored = np.float64(work.values[index]), table.rows[place(options.shape, work.slots[index], machine)]
         is_tail = work.slots[index] >= first_tail_row(options.shape)
         factor, damping = (options.tail_rate, _TAIL_DAMPING) if is_tail else (1.0, _DAMPING)
-        work.steps[index] = factor * rate * value * pace(add_square(stored, (cost * value) ** 2, _KEEP), damping)
+        squares = adagrad.accumulate_capped(stored, _KEEP, (cost * value) ** 2)
+        work.steps[index] = adagrad.step(factor * rate, value, squares, damping)
         reach += work.steps[index] * value
     length = math.copysign(min(options.c * cost * _haste(state.losses), abs(gap) / reach), gap)
     add_scaled(row, length * wave_step, work.waves, len(work.waves))
@@ -168,7 +169,7 @@ class Svm(Supervised):
     tasks = frozenset({"binary", "multiclass"})
 
     def __init__(self, settings: SvmSettings, layout: Layout) -> None:
-        self._settings, self._calibration = settings, Calibration(layout.classes)
+        self._settings, self._calibration = settings, PlattScaling(layout.classes)
         self._gamma = settings.gamma or 2 / (len(layout.numbers) + len(layout.namespaces))
         self._token_columns = settings.token_columns if layout.namespaces else 0
         shape, components = RowShape.of(layout, settings.bins, True), settings.components * (settings.kernel == "rbf")
@@ -186,7 +187,7 @@ class Svm(Supervised):
 
     @classmethod
     def build(cls, settings: SvmSettings, layout: Layout) -> Learner:
-        return Aging(cls, settings, layout)
+        return CalibratedClassifier(cls, settings, layout)
 
     @property
     def state(self) -> State:

@@ -20,9 +20,9 @@ from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import FARTHEST
 from stream_learner.learners.base import Horizon, Learner, Legend
 from stream_learner.learners.common import changes
-from stream_learner.learners.common.calibration import Calibration
 from stream_learner.learners.common.changes import REVIEW_EVENTS
-from stream_learner.learners.common.rarity import rare_pace
+from stream_learner.learners.common.platt import PlattScaling
+from stream_learner.learners.common.rarity import rarity_factor
 from stream_learner.learners.inheritance import Overlap, copy_arrays
 from stream_learner.tasks.base import BINARY, MULTICLASS
 from stream_learner.tasks.labels import Targets
@@ -55,19 +55,19 @@ def _count_classes(counts: Array, masses: Array, targets: Targets) -> None:
 @kernel
 def _review(detector: Array, masses: Array, tick: int, frozen_at: int) -> tuple[bool, float, float]:
     """Whether a new copy is due, the share of its evidence that the calibration keeps, and the rarer class's pace."""
-    has_changed, pace = changes.review(detector, tick), rare_pace(masses[0], masses[1])
+    has_changed, pace = changes.review(detector, tick), rarity_factor(masses[0], masses[1])
     is_due = has_changed or changes.snapshot_is_due(detector, tick, frozen_at)
     return is_due, 0.0 if has_changed else changes.kept_share(detector, tick), pace
 
 
-def _calibrated(calibration: Calibration, chances: Array, targets: Targets) -> Array:
+def _calibrated(calibration: PlattScaling, chances: Array, targets: Targets) -> Array:
     return calibration.probabilities(np.log(chances + _LEAST_CHANCE), targets)
 
 
-class Aging(Learner):
+class CalibratedClassifier(Learner):
     def __init__(self, kind: type[Learner], settings: Any, layout: Layout) -> None:
         self._model, self._frozen = kind(settings, layout), kind(settings, layout)
-        self._is_standard, self._calibration = layout.scaling == "standard", Calibration(layout.classes, keep=1.0)
+        self._is_standard, self._calibration = layout.scaling == "standard", PlattScaling(layout.classes, keep=1.0)
         self._counts, self._scale = np.zeros(2, np.int64), np.zeros((2, len(layout.numbers)))
         self._is_binary, self._annealing = layout.link == BINARY, 1.0
         self._changes, self._pace = changes.new_detector(), np.ones(1)  # the share of its steps that the model takes
