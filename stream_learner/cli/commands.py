@@ -40,12 +40,12 @@ def init(
 ) -> None:
     """Write a configuration from a sample of events."""
     from stream_learner.events.files.event_file import EventFile
-    from stream_learner.offline.guessing import configuration as sampling
+    from stream_learner.offline.guessing.configuration import guess_config
 
     protect_inputs([output], [data])
     announce_compiling()
     with EventFile(data, options, [label] if label else []) as file:
-        text = sampling.configuration(file, re.sub(r"[^A-Za-z0-9_]+", "-", data.name.partition(".")[0]), label, warn)
+        text = guess_config(file, re.sub(r"[^A-Za-z0-9_]+", "-", data.name.partition(".")[0]), label, warn)
     if output is None:
         print(text, end="")
         return

@@ -2,10 +2,23 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stream_learner.cli.arguments import (
+    InOrder,
+    Labels,
+    LabelsComplete,
+    Output,
+    Passes,
+    Plane,
+    Report,
+    Seed,
+    Shuffle,
+    Tolerance,
+    open_outputs,
+)
 from stream_learner.cli.terminal import (
     AsJson,
     ConfigPath,
@@ -14,13 +27,11 @@ from stream_learner.cli.terminal import (
     Quiet,
     announce_compiling,
     progress,
-    protect_inputs,
     reads_a_file,
     say,
     show,
     warn,
 )
-from stream_learner.core.atomic import replacing
 from stream_learner.core.errors import ConfigError, DataError, suggestion
 from stream_learner.events.files.options import FileOptions
 
@@ -29,25 +40,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _PANEL = "Files"
-
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")]
-Report = Annotated[Path | None, typer.Option(help="Where to write an HTML report.")]
-Plane = Annotated[tuple[str, str] | None, typer.Option(help="Two number fields to draw the model over, in the report.")]
-Labels = Annotated[Path | None, typer.Option(help="A file of labels, joined to the events by id and time.")]
-LabelsComplete = Annotated[bool, typer.Option("--labels-complete", help="No label is still to come.")]
-Passes = Annotated[int, typer.Option(min=1, help="How often to learn the events, at most.")]
-Shuffle = Annotated[bool, typer.Option("--shuffle", help="Learn in a random order, new in each pass.")]
-InOrder = Annotated[bool, typer.Option("--in-order", help="Do not shuffle a file that is sorted by its label.")]
-Seed = Annotated[int, typer.Option(min=0, help="For shuffling and splitting.")]
-Tolerance = Annotated[
-    float, typer.Option(min=0, max=1, help="Stop once passes lower the loss by less than this share.")
-]
-
-
-def open_outputs(stack: ExitStack, outputs: list[Path | None], inputs: list[Path | None]) -> list[BinaryIO | None]:
-    """Before the work, so that a path that cannot be written does not cost a whole run."""
-    protect_inputs(outputs, list(filter(None, inputs)))
-    return [stack.enter_context(replacing(path)) if path else None for path in outputs]
 
 
 def _plane_fields(config: "ModelConfig", plane: tuple[str, str] | None) -> list[str]:

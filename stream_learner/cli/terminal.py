@@ -1,62 +1,19 @@
 """What all commands share: their common arguments, their messages and their progress display."""
 
-import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from stream_learner.core.errors import DataError
+from stream_learner.cli.arguments import AsJson as AsJson  # OLD NAME
+from stream_learner.cli.arguments import ConfigPath as ConfigPath
+from stream_learner.cli.arguments import DataPath as DataPath
+from stream_learner.cli.arguments import ModelPath as ModelPath
+from stream_learner.cli.arguments import Quiet as Quiet
+from stream_learner.cli.arguments import protect_inputs as protect_inputs
+from stream_learner.cli.arguments import reads_a_file as reads_a_file
 from stream_learner.core.text import printable, short
-from stream_learner.events.files.options import FileOptions
-
-ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline's YAML file.")]
-DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, JSON Lines or Parquet; - for standard input.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
-
-_FILE_OPTIONS = {
-    "separator": (str | None, None, "Between cells: one character, or tab."),
-    "quote": (str | None, None, "Around cells: \", ' or none."),
-    "skip_rows": (int | None, None, "Lines above the header."),
-    "decimal": (str | None, None, "The decimal point: . or ,"),
-    "encoding": (str, "utf-8", "Such as cp1252 or utf-16."),
-}
-_SPELLED_OUT = {"tab": "\t", r"\t": "\t", "none": ""}
-
-
-def reads_a_file(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options for reading a file, which it receives as its first argument."""
-
-    @wraps(command)
-    def with_options(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _FILE_OPTIONS}
-        given |= {name: _SPELLED_OUT.get(given[name], given[name]) for name in ("separator", "quote")}
-        command(FileOptions(**given), **arguments)
-
-    parameters = list(inspect.signature(command).parameters.values())[1:]
-    for name, (kind, default, text) in _FILE_OPTIONS.items():
-        annotation = Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the file")]  # type: ignore[valid-type]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        )
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_options
-
-
-def protect_inputs(outputs: list[Path | None], inputs: list[Path]) -> None:
-    taken = [path.resolve() for path in inputs]
-    for output in filter(None, outputs):
-        if output.resolve() in taken and output.resolve() != Path("/dev/null"):
-            raise DataError(f"{output} is named twice, and would be overwritten")
-        taken.append(output.resolve())
 
 
 def say(message: str) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 import typer
 
-from stream_learner.cli.learning import (
+from stream_learner.cli.arguments import (
     InOrder,
     Labels,
     LabelsComplete,

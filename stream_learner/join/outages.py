@@ -21,12 +21,12 @@ _LABELS_DUE = 20  # a silence in which so many were due is no chance
 _LEAST_FIRST_LABELS = 4
 _SHORTEST_MS, _SHORTEST_SHARE_OF_WAIT = 10_000, 1 / 20  # each outage costs a whole wait of events
 _RETIRED_MS = 86_400_000  # a partition that stays silent for so long is no longer in use
-_SHORT_PATIENCE_SECONDS, _LONG_PATIENCE_SECONDS = 5, 60
+_SHORT_GRACE_SECONDS, _LONG_GRACE_SECONDS = 5, 60
 _STEPS = 8  # into which a span is divided to count its events
 
 
 class LabelTimes(NamedTuple):
-    """What has been read of the labels."""
+    """The times of the labels that have been read so far."""
 
     timelines: Sequence[Array]  # one for each partition
     until: float  # every partition has been read up to this time, or is idle
@@ -35,19 +35,24 @@ class LabelTimes(NamedTuple):
 
 
 class _Silence(NamedTuple):
+    """A long gap between two labels."""
+
     span: Span
     partition: int | None  # None if all were silent
 
 
 class _Evidence(NamedTuple):
+    """The verdict on a silence. It is an outage if labels were due in it."""
+
     were_labels_due: bool
     may_change: bool = False  # with events or labels that are yet to be published
 
 
-_NO_OUTAGE = _Evidence(False)
+_NO_OUTAGE = _Evidence(were_labels_due=False)
 
 
 def shortest_outage_ms(settings: Label) -> float:
+    """Return the length below which a silence is never an outage."""
     return max(_SHORTEST_MS, (settings.wait or 0) * 1000 * _SHORTEST_SHARE_OF_WAIT)
 
 
@@ -69,7 +74,10 @@ def describe(outages: Sequence[Span]) -> str:
 
 
 class OutageFinder:
-    """Judges each silence by the labels and events around it, so that reading them again gives the same outages."""
+    """Tells the silences in which labels were lost from the harmless ones.
+
+    It judges each by the labels and events around it alone, so that reading them again gives the same outages.
+    """
 
     def __init__(self, settings: Label, count_events: CountEvents, is_from_start: bool) -> None:
         """`is_from_start` says that the first labels to be read are the first that there ever were."""
@@ -99,7 +107,7 @@ class OutageFinder:
             span, key = Span(start, start + _RETIRED_MS if end == math.inf else end), (silence.partition, start)
             if span.end < floor or silence in self._harmless:
                 continue
-            evidence = _Evidence(True) if key in self._outages else self._judge(silence, labels)
+            evidence = _Evidence(were_labels_due=True) if key in self._outages else self._judge(silence, labels)
             if evidence and evidence.were_labels_due:
                 self._outages[key] = span
             elif evidence and not evidence.may_change:
@@ -111,6 +119,7 @@ class OutageFinder:
         return labels.until
 
     def forget_before(self, floor: float) -> None:
+        """Drop what is known of the silences that end before `floor`."""
         self._outages = {key: span for key, span in self._outages.items() if span.end >= floor}
         self._harmless = {silence for silence in self._harmless if silence.span.end >= floor}
         self._waiting_since = {silence: at for silence, at in self._waiting_since.items() if silence.span.end >= floor}
@@ -121,7 +130,7 @@ class OutageFinder:
         return float(last[0]) - self._wait if len(last) else -math.inf
 
     def _silences(self, labels: LabelTimes, since: float) -> list[_Silence]:
-        """List those that end after `since` and start before `labels.until`, in the order of their starts."""
+        """List the silences that end after `since` and start before `labels.until`, in the order of their starts."""
 
         def gaps(timelines: Sequence[Array], last: Array, partition: int | None) -> list[_Silence]:
             first = silences.last_until(timelines, since, 1)
@@ -130,13 +139,14 @@ class OutageFinder:
             return [_Silence(Span(*times[at : at + 2].tolist()), partition) for at in starts]
 
         found = gaps(labels.timelines, np.empty(0), None)
-        for partition, times in enumerate(labels.timelines if len(labels.timelines) > 1 else ()):
-            following = times[np.searchsorted(times, labels.until, "right") :][:1]
-            found += gaps([times], following if len(following) else np.array([math.inf]), partition)
+        if len(labels.timelines) > 1:
+            for partition, times in enumerate(labels.timelines):
+                following = times[np.searchsorted(times, labels.until, "right") :][:1]
+                found += gaps([times], following if len(following) else np.array([math.inf]), partition)
         return sorted(found, key=lambda silence: silence.span.start)
 
     def _judge(self, silence: _Silence, labels: LabelTimes) -> _Evidence | None:
-        """Return None while it is too early to tell."""
+        """Decide whether labels were due in a silence. Return None while it is too early to tell."""
         (start, end), partition = silence
         own = labels.timelines if partition is None else [labels.timelines[partition]]
         length = (labels.until if end == math.inf else end) - start
@@ -161,7 +171,7 @@ class OutageFinder:
         if evidence is None or is_confirmed or (partition is not None and not evidence.were_labels_due):
             return evidence
         is_outage = evidence.were_labels_due and not has_slowed
-        if not self._has_waited(silence, labels, self._patience(after, labels) if is_outage else 0):
+        if not self._has_waited(silence, labels, self._grace_seconds(after, labels) if is_outage else 0):
             return None
         return _Evidence(is_outage, evidence.may_change)
 
@@ -190,18 +200,18 @@ class OutageFinder:
             return None
         return _Evidence(is_due, may_change=labels.until < end)
 
-    def _patience(self, after: Array, labels: LabelTimes) -> float:
+    def _grace_seconds(self, after: Array, labels: LabelTimes) -> float:
         """Return for how many seconds the few labels that end an outage must stand, as they may be dated wrongly."""
         if len(after) >= silences.LEAST_LABELS and after[-1] - after[0] > self._wait:
             return 0
-        return _LONG_PATIENCE_SECONDS if self._is_current(labels.until) else math.inf
+        return _LONG_GRACE_SECONDS if self._is_current(labels.until) else math.inf
 
     def _has_waited(self, silence: _Silence, labels: LabelTimes, seconds: float) -> bool:
         """Say whether the labels have been read to their end for so many seconds, and at least for a few."""
         now = time.monotonic()
         if not labels.is_at_end or silence not in self._waiting_since:
             self._waiting_since[silence] = now
-        has_waited = now - self._waiting_since[silence] >= max(seconds, _SHORT_PATIENCE_SECONDS)
+        has_waited = now - self._waiting_since[silence] >= max(seconds, _SHORT_GRACE_SECONDS)
         self.wants_labels = not has_waited
         return has_waited
 
@@ -230,15 +240,15 @@ class OutageFinder:
         edge, after = silence.end - self._wait, first_labels[first_labels >= silence.end]
         if (events := self._count_events({Span(edge, edge): 0})) is None:
             return None
-        if (unheard := events.within(-math.inf, edge) - MOST_WRONG) <= 0:
+        if (unlabelled := events.within(-math.inf, edge) - MOST_WRONG) <= 0:
             return _Evidence(False, may_change=not events.go_past(edge))
-        patience = _LONG_PATIENCE_SECONDS if self._is_current(silence.end) else 0
+        grace_seconds = _LONG_GRACE_SECONDS if self._is_current(silence.end) else 0
         is_enough = len(first_labels) == WINDOW or labels.is_final
-        if not (is_enough or self._has_waited(_Silence(silence, None), labels, patience)):
+        if not (is_enough or self._has_waited(_Silence(silence, None), labels, grace_seconds)):
             return None
         if len(after) < _LEAST_FIRST_LABELS:
             return _NO_OUTAGE
         reference = Span(edge, after[-1])
         if (events := self._count_events({reference: reference.length / _STEPS})) is None:
             return None
-        return _Evidence((len(after) - 1) * unheard / (events.within(*reference) + 1) >= _LABELS_DUE)
+        return _Evidence((len(after) - 1) * unlabelled / (events.within(*reference) + 1) >= _LABELS_DUE)

@@ -14,10 +14,12 @@ from stream_learner.join.outliers import MOST_WRONG, WINDOW
 
 LEAST_LABELS = 10  # fewer show no rate
 _GAP_FACTOR = 7  # with labels that come at random, this makes about 30 mean gaps
-_LEAST_TURNS = 20
+_LEAST_TURNS = 20  # fewer show no share of a partition
 
 
 class Span(NamedTuple):
+    """An interval of time, in epoch milliseconds."""
+
     start: float
     end: float
 
@@ -27,7 +29,7 @@ class Span(NamedTuple):
 
 
 class EventCounts:
-    """How many events there are at which times."""
+    """A histogram of the events' times, which counts the events in any interval."""
 
     def __init__(self, times: Array, counts: Array) -> None:
         order = np.argsort(times)
@@ -81,9 +83,9 @@ def turns_per_other_label(own: Array, others: Sequence[Array]) -> float:
     A run of labels is one turn, because a producer may fill one partition for a while, and then the next.
     The result is 0 for a partition that had too few turns to tell.
     """
-    places = np.sum([np.searchsorted(times, own) for times in others], axis=0)
-    turns = np.count_nonzero(np.diff(places))
-    return float(turns / (places[-1] - places[0])) if turns >= _LEAST_TURNS else 0.0
+    ranks = np.sum([np.searchsorted(times, own) for times in others], axis=0)
+    turns = np.count_nonzero(np.diff(ranks))
+    return float(turns / (ranks[-1] - ranks[0])) if turns >= _LEAST_TURNS else 0.0
 
 
 def between(timelines: Sequence[Array], start: float, end: float) -> Array:

@@ -8,11 +8,11 @@ import numpy as np
 from stream_learner.core.jit import Array
 from stream_learner.join.outliers import MOST_WRONG, WINDOW, running_median
 
-_SURVEYS = 2  # that the newest labels must stand uncontradicted
+_TICKS_TO_CONFIRM = 2  # for so long, no later label may contradict the newest ones
 
 
 class Timeline:
-    """A label's time is confirmed by the labels after it: the timeline is their running median.
+    """The running median of a partition's label times, so that a time counts only after later labels confirm it.
 
     The last labels of a partition have too few after them. They count once the partition has been read to its end,
     and stop counting if a later label is older.
@@ -21,9 +21,9 @@ class Timeline:
     def __init__(self) -> None:
         self._buffer = np.empty(WINDOW)
         self._confirmed = self._size = 0
-        self._recent = np.empty(0)  # as they came
-        self._ends = deque([-math.inf], maxlen=_SURVEYS)  # the last time at each survey
-        self._surveys_at_end = 0
+        self._recent = np.empty(0)  # the latest times, in the order of their arrival
+        self._ends = deque([-math.inf], maxlen=_TICKS_TO_CONFIRM)  # the last time at each tick
+        self._ticks_at_end = 0
 
     @property
     def times(self) -> Array:
@@ -36,7 +36,7 @@ class Timeline:
     @property
     def is_at_end(self) -> bool:
         """Whether the partition has been at its end for long enough that its last labels count."""
-        return self._surveys_at_end >= _SURVEYS
+        return self._ticks_at_end >= _TICKS_TO_CONFIRM
 
     def add(self, times: Array) -> None:
         """Take the times of the partition's next labels."""
@@ -52,11 +52,13 @@ class Timeline:
         self._recent = recent[1 - WINDOW :]
         self._write_unconfirmed()
 
-    def survey(self, is_at_end: bool) -> None:
+    def tick(self, is_at_end: bool) -> None:
         """Call about once a second, and say whether the partition has been read to its end."""
-        self._surveys_at_end = self._surveys_at_end + 1 if is_at_end else 0
+        self._ticks_at_end = self._ticks_at_end + 1 if is_at_end else 0
         self._ends.append(self._last if is_at_end else -math.inf)
         self._write_unconfirmed()
+
+    survey = tick  # OLD NAME
 
     def time_before(self, time: float, count: int) -> float:
         """Return the time `count` labels before `time`, or -inf if there are fewer."""
@@ -64,6 +66,7 @@ class Timeline:
         return float(self._buffer[at]) if at >= 0 else -math.inf
 
     def forget_before(self, time: float) -> None:
+        """Drop the times before this one, if they are many enough to be worth a copy."""
         count = int(np.searchsorted(self._buffer[: self._confirmed], time))
         if count > self._size / 4:
             self._buffer = self._buffer[count : self._size].copy()

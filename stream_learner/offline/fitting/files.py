@@ -9,7 +9,7 @@ from stream_learner.core.errors import ConfigError
 from stream_learner.events.files.event_file import EventFile
 from stream_learner.events.files.options import FileOptions
 from stream_learner.events.paths import has_column
-from stream_learner.join.files import FileJoin
+from stream_learner.join.file_join import FileJoin
 from stream_learner.offline.fitting.passes import Schedule
 from stream_learner.offline.sources.chunks import Chunk
 from stream_learner.offline.sources.facts import wait_milliseconds, with_facts
@@ -46,7 +46,7 @@ class LabelledFile(ExitStack):
             )
             self.file.require([*self._config.features.fields, *needed])
             if self._join:
-                self._join.survey(self.file.chunks(self._config.number_fields))
+                self._join.find_outages(self.file.chunks(self._config.number_fields))
             self.push(opening.pop_all())
         return self
 

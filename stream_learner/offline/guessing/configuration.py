@@ -198,7 +198,7 @@ def _as_yaml(name: str, found: Guess) -> str:
     return "\n".join([*lines, 'redis: "redis://localhost:6379/0"', ""])
 
 
-def configuration(
+def guess_config(
     file: EventFile, name: str, label: str | None, warn: Callable[[list[str]], None] = lambda lines: None
 ) -> str:
     """The text of a valid configuration for the file."""
@@ -217,3 +217,6 @@ def configuration(
             ]
         )
     return _as_yaml(name, found)
+
+
+configuration = guess_config  # OLD NAME

@@ -8,8 +8,8 @@ from stream_learner.config.label import Label
 from stream_learner.core.jit import Array
 from stream_learner.events.batch import RawLabels
 from stream_learner.events.files.digests import event_digests
-from stream_learner.join.files import FileJoin
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
+from stream_learner.join.file_join import FileJoin
 from stream_learner.offline.sources.chunks import FACTS, Chunk, Source
 from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.repeats import RecentRecords
@@ -21,7 +21,7 @@ def wait_milliseconds(config: ModelConfig) -> float:
 
 def with_facts(config: ModelConfig, chunks: Iterable[Chunk], join: FileJoin | None = None) -> Iterator[Chunk]:
     """The chunks with their facts, and the labels that a join finds. Any other label is known after the whole wait."""
-    stamper, recent, first = Stamper(config.id, config.time_field), RecentRecords(), 0
+    decoder, recent, first = JoinDecoder(config.id, config.time_field), RecentRecords(), 0
     for chunk in chunks:
         if len(chunk.facts):
             yield chunk
@@ -31,11 +31,11 @@ def with_facts(config: ModelConfig, chunks: Iterable[Chunk], join: FileJoin | No
         if (digests := event_digests(chunk.events, config.id)) is not None:
             facts["digest"] = digests
             if len(rows := np.flatnonzero(recent.add_digests(digests))):  # without an id, they may be alike by chance
-                facts["is_repeat"][rows] = stamper.stamp(chunk.take(rows).events).keys != 0
+                facts["is_repeat"][rows] = decoder.decode(chunk.take(rows).events).keys != 0
         if join:
             labels, facts["time"], facts["known_at"] = join.join(chunk.events)
         elif config.time_field:
-            facts["time"] = stamper.stamp(chunk.events).times
+            facts["time"] = decoder.decode(chunk.events).times
             facts["known_at"] = facts["time"] + wait_milliseconds(config)
         for name in ("time", "known_at") if config.time_field else ():
             facts[name][np.isnan(facts[name])] = np.inf
@@ -44,8 +44,8 @@ def with_facts(config: ModelConfig, chunks: Iterable[Chunk], join: FileJoin | No
 
 def labelled(config: ModelConfig, label: Label, source: Source) -> Iterator[tuple[Array, Array]]:
     """For each chunk, the targets and the times of its events with a usable label. No other field is decoded."""
-    stamper, labels = Stamper(config.id, None, label.field), config.task.labels()
+    decoder, labels = JoinDecoder(config.id, None, label.field), config.task.labels()
     for chunk in with_facts(config, source()):
-        given = RawLabels(stamper.stamp(chunk.events).labels if chunk.labels is None else list(chunk.labels))
+        given = RawLabels(decoder.decode(chunk.events).labels if chunk.labels is None else list(chunk.labels))
         targets = labels.read(labels.filled(given, label.inline_missing), add_classes=True).values
         yield targets[np.isfinite(targets)], chunk.facts["time"][np.isfinite(targets)]
