@@ -1,11 +1,12 @@
+import numba
 import numpy as np
 import pytest
 
+from stream_learner.conformance import checks
+from stream_learner.conformance.cases import Case
 from stream_learner.learners.linear.logistic import Logistic
 from stream_learner.learners.registry import KINDS, learner_class
 from stream_learner.tasks.labels import Targets
-from tests.learners import conformance
-from tests.learners.conformance import maker
 
 PENALISED = {"lambda": 0.001, "alpha": 0.5}
 VARIANTS = {
@@ -29,10 +30,12 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("check", conformance.CHECKS)
+@pytest.mark.parametrize("check", checks.CHECKS)
 @pytest.mark.parametrize(("kind", "task", "settings"), CASES)
 def test_learner_keeps_its_promise(kind, task, settings, check):
-    check(maker(kind, task, **settings))
+    if check is checks.any_finite_state_is_safe and not numba.config.BOUNDSCHECK:
+        pytest.skip("`make test` runs this in its pass with bounds checks, which spares a process for each case")
+    check(Case(kind, task, settings))
 
 
 def counts_batches(self, events, targets, learn):
@@ -76,21 +79,21 @@ def never_learns(self, events, targets, learn):
 @pytest.mark.parametrize(
     ("check", "broken"),
     [
-        (conformance.batch_boundaries_never_matter, counts_batches),
-        (conformance.an_event_is_predicted_before_it_is_learned, peeks),
-        (conformance.a_base_and_its_deltas_continue_identically, hides_state),
-        (conformance.memory_is_bounded_by_the_configuration, hoards),
-        (conformance.extreme_values_leave_everything_finite, overflows),
-        (conformance.unlabelled_events_teach_only_clustering, invents_labels),
-        (conformance.it_learns, never_learns),
-        (conformance.an_event_counts_as_much_as_it_weighs, ignores_weights),
+        (checks.batch_boundaries_never_matter, counts_batches),
+        (checks.an_event_is_predicted_before_it_is_learned, peeks),
+        (checks.a_base_and_its_deltas_continue_identically, hides_state),
+        (checks.memory_is_bounded_by_the_configuration, hoards),
+        (checks.extreme_values_leave_everything_finite, overflows),
+        (checks.unlabelled_events_teach_only_clustering, invents_labels),
+        (checks.it_learns, never_learns),
+        (checks.an_event_counts_as_much_as_it_weighs, ignores_weights),
     ],
 )
 def test_check_catches_a_broken_learner(check, broken, monkeypatch):
     learn = Logistic.learn
     monkeypatch.setattr(Logistic, "learn", lambda self, events, targets: broken(self, events, targets, learn))
     with pytest.raises(AssertionError):
-        check(maker("logistic"))
+        check(Case("logistic"))
 
 
 def test_check_catches_a_learner_that_learns_when_it_predicts(monkeypatch):
@@ -99,4 +102,4 @@ def test_check_catches_a_learner_that_learns_when_it_predicts(monkeypatch):
 
     monkeypatch.setattr(Logistic, "predict", predict)
     with pytest.raises(AssertionError):
-        conformance.predicting_and_saving_change_nothing(maker("logistic"))
+        checks.predicting_and_saving_change_nothing(Case("logistic"))
