@@ -12,15 +12,15 @@ from stream_learner.core.draws import uniforms
 from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.learners.common.distances import EUCLIDEAN, cost, norm_term, shared_term
 
-_GROUP = 4  # centres that one pass over a point serves; their sums do not wait for each other
-_STEPS = 20
-_SETTLED = 0.999
+_MOST_STEPS = 20
+_CONVERGED = 0.999  # of the cost before a step
+_LARGEST_COST = 1e300  # SciPy refuses to match at an infinite one
 
 
 class Points(NamedTuple):
-    """Sparse rows, because folded tokens are nearly all zero."""
+    """The points to cluster, as compressed sparse rows, because folded tokens are nearly all zero."""
 
-    starts: Array
+    starts: Array  # of each point in `columns` and `values`, and then their end
     columns: Array
     values: Array
     norms: Array
@@ -29,21 +29,29 @@ class Points(NamedTuple):
 
     @classmethod
     def of(cls, dense: Array, metric: int, first_columns: Array | None = None) -> Self:
-        """`first_columns` take the place of those of `dense`."""
+        """Compress dense rows. `first_columns` replace as many of their columns, which spares a copy."""
         first_columns = np.empty((len(dense), 0)) if first_columns is None else np.ascontiguousarray(first_columns)
-        room, size = dense.size + 1, len(dense)  # what is never written takes no memory
-        arrays = np.zeros(size + 1, np.int64), np.empty(room, np.uint32), np.empty(room), np.zeros(size)
-        points = cls(*arrays, dense.shape[1], metric)
+        points = cls(
+            starts=np.zeros(len(dense) + 1, np.int64),
+            columns=np.empty(dense.size + 1, np.uint32),  # what is never written takes no memory
+            values=np.empty(dense.size + 1),
+            norms=np.zeros(len(dense)),
+            width=dense.shape[1],
+            metric=metric,
+        )
         _compress(np.ascontiguousarray(dense), first_columns, points)
         return points
 
     def dense(self, rows: Array) -> Array:
+        """Return some of the points as dense rows."""
         out = np.zeros((len(rows), self.width))
         _add_up(self, rows, np.arange(len(rows)), out)
         return out
 
 
-class Fit(NamedTuple):
+class LloydFit(NamedTuple):
+    """Fitted centres, how many points are nearest to each, and the sum of those points' costs."""
+
     centres: Array
     sizes: Array
     cost: float
@@ -64,13 +72,14 @@ def _compress(dense: Array, first_columns: Array, points: Points) -> None:
 
 @inline
 def _span(points: Points, point: int) -> tuple[np.uint64, np.uint64]:
+    """Return where a point's entries start and end. Unsigned indices spare Numba's check for negative ones."""
     return np.uint64(points.starts[point]), np.uint64(points.starts[point + 1])
 
 
 @kernel
 def _costs(points: Points, centres: Array, out: Array) -> None:
     metric, last = points.metric, len(centres) - 1
-    for first in range(0, len(centres), _GROUP):
+    for first in range(0, len(centres), 4):  # one pass serves four centres, whose sums do not wait for each other
         a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
         for point in range(out.shape[1]):
             with_a = with_b = with_c = with_d = 0.0
@@ -91,25 +100,26 @@ def _costs(points: Points, centres: Array, out: Array) -> None:
 
 
 def costs(points: Points, centres: Array) -> Array:
-    """[centres, points]"""
+    """Return the cost of each point under each centre, as [centres, points]."""
     out = np.empty((len(centres), len(points.norms)))
     _costs(points, np.ascontiguousarray(centres), out)
     return out
 
 
 @kernel
-def _choose(costs: Array, owners: Array, least: Array) -> None:
-    """NumPy's `argmin` over the first axis takes several times as long."""
+def _find_nearest(costs: Array, assigned: Array, least: Array) -> None:
+    """Find each point's nearest centre and its cost. NumPy's `argmin` over the first axis is several times slower."""
     for centre in range(len(costs)):
-        for point in range(len(owners)):
-            owners[point] = centre if costs[centre, point] < least[point] else owners[point]
+        for point in range(len(assigned)):
+            assigned[point] = centre if costs[centre, point] < least[point] else assigned[point]
             least[point] = min(least[point], costs[centre, point])
 
 
 @kernel
-def _add_up(points: Points, chosen: Array, owners: Array, sums: Array) -> None:
+def _add_up(points: Points, chosen: Array, assigned: Array, sums: Array) -> None:
+    """Add each chosen point to the row of `sums` that it is assigned to."""
     for index in range(len(chosen)):
-        (start, end), total = _span(points, chosen[index]), sums[owners[index]]
+        (start, end), total = _span(points, chosen[index]), sums[assigned[index]]
         for at in range(start, end):
             total[points.columns[at]] += points.values[at]
 
@@ -121,34 +131,38 @@ def grow(points: Points, centres: Array, k: int, seed: int) -> Array:
         centres = points.dense((draws[0, :1] * len(points.norms)).astype(np.int64))
     nearest = costs(points, centres).min(axis=0)
     while len(centres) < k and nearest.any():
-        odds = np.cumsum(nearest)
-        candidates = points.dense(np.searchsorted(odds[:-1], draws[len(centres)] * odds[-1], side="right"))
+        cumulative = np.cumsum(nearest)
+        candidates = points.dense(np.searchsorted(cumulative[:-1], draws[len(centres)] * cumulative[-1], side="right"))
         outcomes = np.minimum(nearest, costs(points, candidates))
         best = outcomes.sum(axis=1).argmin()
         centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
     return centres
 
 
-def refine(points: Points, centres: Array) -> Fit:
-    centres, total, everyone = centres.copy(), math.inf, np.arange(len(points.norms))
-    for _ in range(_STEPS):
-        owners, least = np.zeros(len(everyone), np.int64), np.full(len(everyone), np.inf)
-        _choose(costs(points, centres), owners, least)
+def refine(points: Points, centres: Array) -> LloydFit:
+    """Take Lloyd's steps from these centres until the cost hardly falls any more."""
+    centres, total, all_points = centres.copy(), math.inf, np.arange(len(points.norms))
+    for _ in range(_MOST_STEPS):
+        assigned, least = np.zeros(len(all_points), np.int64), np.full(len(all_points), np.inf)
+        _find_nearest(costs(points, centres), assigned, least)
         previous, total = total, float(least.sum())
-        sizes, sums = np.bincount(owners, minlength=len(centres)), np.zeros(centres.shape)
-        _add_up(points, everyone, owners, sums)
+        sizes, sums = np.bincount(assigned, minlength=len(centres)), np.zeros(centres.shape)
+        _add_up(points, all_points, assigned, sums)
         np.divide(sums, sizes[:, None], out=centres, where=sizes[:, None] > 0)
-        if total >= _SETTLED * previous:
+        if total >= _CONVERGED * previous:
             break
-    return Fit(centres, sizes, total)
+    return LloydFit(centres, sizes, total)
 
 
-def match(new: Array, old: Array, k: int) -> Array:
-    """A distinct place below `k` for each new centre: that of an old one near it, closest pairs first."""
-    distances = np.full((len(new), k), 1e300)
-    distances[:, : len(old)] = costs(Points.of(old, EUCLIDEAN), new)
-    places = np.zeros(len(new), np.int64)
-    for _ in new:
-        centre, place = np.unravel_index(distances.argmin(), distances.shape)
-        places[centre], distances[centre], distances[:, place] = place, np.inf, np.inf
-    return places
+def match(new: Array, old: Array) -> Array:
+    """Return a distinct index for each new centre: that of an old one, or past those where there are more new ones.
+
+    The pairs have the least sum of squared distances.
+    """
+    from scipy.optimize import linear_sum_assignment  # late, because it is slow to import
+
+    paired, partners = linear_sum_assignment(np.minimum(costs(Points.of(old, EUCLIDEAN), new), _LARGEST_COST))
+    indices = np.full(len(new), -1)
+    indices[paired] = partners
+    indices[indices < 0] = np.arange(len(old), len(new))
+    return indices

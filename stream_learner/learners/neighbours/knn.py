@@ -3,7 +3,7 @@
     probabilities = (1 - smoothing) * the neighbours' vote shares + smoothing * the classes' base rates
 
 A few votes alone would give many a class no chance at all. Unless `smoothing` is set, online Newton steps fit it
-to the log loss, so it is small where neighbours say much, and large where they say little.
+to the log loss, so it is small where the neighbours predict well, and large where they do not.
 """
 
 from typing import Any, Literal, NamedTuple, Self
@@ -13,29 +13,30 @@ from pydantic import Field
 
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.state import State
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import REACH, clamp
-from stream_learner.learners.base import Legend
+from stream_learner.learners.base import DescribeContext
 from stream_learner.learners.common.distances import DISTANCES, Distance, distance
-from stream_learner.learners.common.folding import Folded, fold, unfold
+from stream_learner.learners.common.folding import Folded, clear, fold_tokens
 from stream_learner.learners.common.links import SUPERVISED_TASKS
 from stream_learner.learners.common.supervised import Supervised, check_size
 from stream_learner.learners.common.target_scaling import ScaledTargets, TargetScaler
-from stream_learner.learners.inheritance import Overlap, copy_state
-from stream_learner.learners.neighbours.window import Search, Window, add, nearest
+from stream_learner.learners.inheritance import LayoutChange
+from stream_learner.learners.neighbours.window import EventWindow, NeighbourSearch, add, find_nearest
 from stream_learner.tasks.base import MULTICLASS, REGRESSION
 from stream_learner.tasks.labels import Targets
 
 _SHARE, _CURVATURE = range(2)
-_KEEP, _RIDGE = 0.999, 10.0
-_KEEP_RATES, _UNSEEN = 0.9998, 0.2  # every class starts with this weight
+_CURVATURE_DECAY, _RIDGE = 0.999, 10.0  # of the smoothing's Newton steps
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1e-3, 0.95
-_UNPROVEN = 1e-6  # the weight of a target that comes before there is a scale, and so may be an outlier
-_TOUCHING = 1e-12  # a cost; neighbours this near count alike, and outweigh all others
+_BASE_RATE_DECAY, _PSEUDOCOUNT = 0.9998, 0.2
+_UNSCALED_WEIGHT = 1e-6  # of a target that comes before there is a scale, and so may be an outlier
+_LEAST_COST = 1e-12  # neighbours this near count alike, and outweigh all others
 
 
 class KnnSettings(LearnerSettings):
+    """The settings of `kind: knn`."""
+
     k: int = Field(default=10, ge=1, le=1000)
     window: int = Field(default=2000, ge=1, le=1_000_000)
     distance: Distance = "euclidean"
@@ -44,20 +45,16 @@ class KnnSettings(LearnerSettings):
     token_columns: int = Field(default=512, ge=1, le=16_384)
 
 
-class _Prior(NamedTuple):
+class _Voting(NamedTuple):
     class_weights: Array  # of recent events; empty for regression
-    smoothing: Array
-
-
-class _Options(NamedTuple):
-    size: int
-    metric: int
-    by_distance: bool
+    smoothing: Array  # [share, curvature]
     fits_smoothing: bool
+    is_by_distance: bool
 
 
 @inline
-def _mean(search: Search, found: int, mean: float, deviation: float) -> float:
+def _average(search: NeighbourSearch, found: int, mean: float, deviation: float) -> float:
+    """Return the weighted mean of the neighbours' targets, each within reach of the mean of all targets."""
     if not (found and deviation > 0):
         return mean
     total, weight = 0.0, 0.0
@@ -68,100 +65,109 @@ def _mean(search: Search, found: int, mean: float, deviation: float) -> float:
 
 
 @inline
-def _vote(search: Search, found: int, prior: _Prior, target: float, out: Array) -> float:
+def _vote(search: NeighbourSearch, found: int, voting: _Voting, target: float, out: Array) -> float:
     """Write the probabilities, and return the slope of the target's log probability in the smoothing."""
-    votes, recent, slope = 0.0, _UNSEEN * len(out), 0.0
+    votes, recent, slope = 0.0, _PSEUDOCOUNT * len(out), 0.0
     for index in range(found):
         if 0 <= search.targets[index] < len(out):
             out[int(search.targets[index])] += search.weights[index]
             votes += search.weights[index]
-    for index in range(len(out)):
-        recent += prior.class_weights[index]
-    for index in range(len(out)):
-        rate = (prior.class_weights[index] + _UNSEEN) / recent
-        share = out[index] / votes if votes > 0 else rate
-        out[index] = share + prior.smoothing[_SHARE] * (rate - share)
-        if index == target:
-            slope = (rate - share) / out[index]
+    for label in range(len(out)):
+        recent += voting.class_weights[label]
+    for label in range(len(out)):
+        base_rate = (voting.class_weights[label] + _PSEUDOCOUNT) / recent
+        share = out[label] / votes if votes > 0 else base_rate
+        out[label] = share + voting.smoothing[_SHARE] * (base_rate - share)
+        if label == target:
+            slope = (base_rate - share) / out[label]
     return slope
 
 
 @inline
-def _fit_smoothing(smoothing: Array, slope: float, weight: float) -> None:
-    smoothing[_CURVATURE] = _KEEP * smoothing[_CURVATURE] + weight * slope * slope
-    share = smoothing[_SHARE] + weight * slope / (smoothing[_CURVATURE] + _RIDGE)
-    smoothing[_SHARE] = min(max(share, _LEAST_SMOOTHING), _MOST_SMOOTHING)
+def _update_voting(voting: _Voting, label: int, weight: float, classes: int, slope: float) -> None:
+    """Count an event in the base rates, and take a Newton step on the smoothing."""
+    for other in range(classes):
+        voting.class_weights[other] *= _BASE_RATE_DECAY
+    voting.class_weights[label] += weight
+    if voting.fits_smoothing:
+        smoothing = voting.smoothing
+        smoothing[_CURVATURE] = _CURVATURE_DECAY * smoothing[_CURVATURE] + weight * slope * slope
+        share = smoothing[_SHARE] + weight * slope / (smoothing[_CURVATURE] + _RIDGE)
+        smoothing[_SHARE] = min(max(share, _LEAST_SMOOTHING), _MOST_SMOOTHING)
 
 
 @kernel
-def _run(
-    window: Window,
-    prior: _Prior,
-    options: _Options,
+def _predict_and_learn(
+    window: EventWindow,
+    voting: _Voting,
     events: Encoded,
     targets: ScaledTargets,
-    folded: Folded,
-    search: Search,
+    workspace: tuple[Folded, NeighbourSearch],
     out: Array,
 ) -> None:
+    folded, search = workspace
     for event in range(len(out)):
         target, weight, classes = targets.values[event], targets.weights[event], targets.outputs[event]
-        filled = fold(events.hashed, event, folded)
-        found = nearest(window, options.size, events.numbers, event, folded, filled, options.metric, search)
-        for index in range(found if options.by_distance else 0):
-            search.weights[index] /= distance(options.metric, max(search.costs[index], _TOUCHING))
-        if len(prior.class_weights):
-            slope = _vote(search, found, prior, target, out[event, :classes])
+        tokens = fold_tokens(events.hashed, event, folded)
+        found = find_nearest(window, events.numbers, event, tokens, search)
+        if voting.is_by_distance:
+            for index in range(found):
+                search.weights[index] /= distance(window.metric, max(search.costs[index], _LEAST_COST))
+        if len(voting.class_weights):
+            slope = _vote(search, found, voting, target, out[event, :classes])
             if np.isfinite(target):
-                for index in range(classes):
-                    prior.class_weights[index] *= _KEEP_RATES
-                prior.class_weights[int(target)] += weight
-                if options.fits_smoothing:
-                    _fit_smoothing(prior.smoothing, slope, weight)
+                _update_voting(voting, int(target), weight, classes, slope)
         else:
-            out[event, 0] = _mean(search, found, targets.means[event], targets.deviations[event])
+            out[event, 0] = _average(search, found, targets.means[event], targets.deviations[event])
             if targets.deviations[event] == 0 and target != targets.means[event]:
-                weight *= _UNPROVEN
+                weight *= _UNSCALED_WEIGHT
         if np.isfinite(target):
-            add(window, events.numbers, event, folded, filled, options.metric, target, weight)
-        unfold(folded, filled)
+            add(window, events.numbers, event, tokens, target, weight)
+        clear(tokens)
 
 
 class Knn(Supervised):
+    """Answers with the vote, or for regression the mean, of the `k` nearest of the last `window` labelled events."""
+
     Settings = KnnSettings
     tasks = SUPERVISED_TASKS
+    settings: KnnSettings
 
     def __init__(self, settings: KnnSettings, layout: Layout) -> None:
-        self._settings, self._scaler = settings, TargetScaler(MULTICLASS if layout.classes else REGRESSION)
-        self._numbers, self._token_columns = len(layout.numbers), settings.token_columns if layout.namespaces else 0
-        check_size(settings.window * (8 * self._numbers + 4 * self._token_columns), "knn", "window or token_columns")
-        self._window = Window.empty(settings.window, self._numbers, self._token_columns)
-        is_fitted = settings.smoothing is None
-        self._prior = _Prior(np.zeros(layout.classes), np.array([0.1 if is_fitted else settings.smoothing, 0.0]))
-        metric = DISTANCES.index(settings.distance)
-        self._options = _Options(settings.window, metric, settings.weighting == "distance", is_fitted)
-
-    @property
-    def state(self) -> State:
-        return self._scaler.state | self._window._asdict() | self._prior._asdict()
+        super().__init__(settings, layout)
+        numbers, metric = len(layout.numbers), DISTANCES.index(settings.distance)
+        self._token_columns = settings.token_columns if layout.namespaces else 0
+        check_size(settings.window * (8 * numbers + 4 * self._token_columns), "knn", "window or token_columns")
+        self._scaler = TargetScaler(MULTICLASS if layout.classes else REGRESSION)
+        self.state.update(self._scaler.state)
+        self._window = EventWindow.declare(self.state, settings.window, metric, numbers, self._token_columns)
+        self._voting = _Voting(
+            class_weights=self.state.zeros("class_weights", layout.classes),
+            smoothing=self.state.zeros("smoothing", 2),
+            fits_smoothing=settings.smoothing is None,
+            is_by_distance=settings.weighting == "distance",
+        )
+        self._voting.smoothing[_SHARE] = 0.1 if settings.smoothing is None else settings.smoothing
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
-        out, scaled = self._blank_answers(targets), self._scaler.scale(targets)
-        folded, search = Folded.empty(self._token_columns), Search.empty(self._settings.k, self._numbers)
-        _run(self._window, self._prior, self._options, events, scaled, folded, search, out)
+        out = self.blank_answers(targets)
+        workspace = Folded.empty(self._token_columns), NeighbourSearch.empty(self.settings.k, len(self.layout.numbers))
+        _predict_and_learn(self._window, self._voting, events, self._scaler.scale(targets), workspace, out)
         return out
 
-    def inherit(self, old: Self, overlap: Overlap) -> bool:
-        """A point has a place for every field, so the fields must stay."""
-        alike = [(model._settings.window, model._settings.distance, model._token_columns) for model in (self, old)]
-        if alike[0] != alike[1] or not overlap.keeps_points(self._settings.token_columns):
+    def inherit(self, old: Self, change: LayoutChange) -> bool:
+        if not (
+            (self.settings.window, self.settings.distance) == (old.settings.window, old.settings.distance)
+            and self.state.axes("tokens") == old.state.axes("tokens")
+            and change.keeps_points(self.settings.token_columns)
+        ):
             return False
-        copy_state(self.state, old.state)
-        if self._settings.smoothing is not None:
-            self._prior.smoothing[_SHARE] = self._settings.smoothing
+        self.state.carry_over(old.state)
+        if self.settings.smoothing is not None:
+            self._voting.smoothing[_SHARE] = self.settings.smoothing
         return True
 
-    def describe(self, legend: Legend) -> dict[str, Any]:
+    def describe(self, context: DescribeContext) -> dict[str, Any]:
         learned = int(self._window.numbers.clock[0])
-        report = {"events_learned": learned, "events_held": min(learned, self._settings.window)}
-        return report | ({"smoothing": float(self._prior.smoothing[_SHARE])} if legend.classes else {})
+        report = {"events_learned": learned, "events_held": min(learned, self.settings.window)}
+        return report | ({"smoothing": float(self._voting.smoothing[_SHARE])} if context.classes else {})

@@ -10,39 +10,43 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.state import Table
+from stream_learner.core.state import DeclaredState, Table
 from stream_learner.core.vectors import fill
 from stream_learner.features.scaling import FARTHEST, Scaled, clamp
 from stream_learner.learners.common.distances import COSINE, TANIMOTO, cost, norm_term, shared_term
 from stream_learner.learners.common.folding import Folded
 
-_BLOCK = 128
-_TARGET, _WEIGHT, _TOKEN_NORM, _FIRST_NUMBER = range(4)
+_BLOCK = 128  # events
+_TARGET, _WEIGHT, _TOKEN_NORM, _FIRST_NUMBER = range(4)  # the columns of a block of `numbers`
 
 
-class Window(NamedTuple):
+class EventWindow(NamedTuple):
+    """The last `size` labelled events, and the metric by which they are compared."""
+
     numbers: Table  # its clock counts the events that have entered
     tokens: Table
+    size: int
+    metric: int
 
     @classmethod
-    def empty(cls, size: int, numbers: int, token_columns: int) -> Self:
+    def declare(cls, state: DeclaredState, size: int, metric: int, numbers: int, token_columns: int) -> Self:
+        """Make an empty window, whose tables are part of `state`."""
         blocks = -(-size // _BLOCK) + 1  # one to spare, so that a block can be cleared whole
-        return cls(
-            Table.zeros(blocks, (_FIRST_NUMBER + numbers) * _BLOCK, np.float64),
-            Table.zeros(blocks, token_columns * _BLOCK, np.float32),
-        )
+        state.table("numbers", blocks, (_FIRST_NUMBER + numbers) * _BLOCK)
+        state.table("tokens", blocks, token_columns * _BLOCK, np.float32)
+        return cls(state["numbers"], state["tokens"], size, metric)
 
 
-class Search(NamedTuple):
-    """Room for one search, and the neighbours that it found, nearest first."""
+class NeighbourSearch(NamedTuple):
+    """The workspace of one search. Its first three arrays end up with the neighbours, nearest first."""
 
     costs: Array
     targets: Array
     weights: Array
-    point: Array  # the new event's numbers
+    query: Array  # the new event's numbers
     inverse_units: Array  # 0 for a number that is left out
-    apart: Array  # for each event of a block: the norm of its difference from the new one
-    norms: Array
+    block_costs: Array  # from the new event to each event of a block
+    block_norms: Array
 
     @classmethod
     def empty(cls, neighbours: int, numbers: int) -> Self:
@@ -51,25 +55,23 @@ class Search(NamedTuple):
 
 @inline
 def _cell(column: int, at: int) -> np.uint64:
+    """Return where a block holds a column of its event `at`. An unsigned index lets loops over a block vectorise."""
     return np.uint64(column * _BLOCK + at)
 
 
 @inline
-def add(
-    window: Window, numbers: Scaled, event: int, folded: Folded, filled: int, metric: int, target: float, weight: float
-) -> None:
-    """A missing number is held as the mean."""
-    clock = window.numbers.clock[0] + 1
-    block, at = (clock - 1) // _BLOCK % len(window.numbers.rows), (clock - 1) % _BLOCK
-    row, tokens, norm = window.numbers.rows[block], window.tokens.rows[block], 0.0
-    window.numbers.clock[0] = window.tokens.clock[0] = window.numbers.stamps[block] = window.tokens.stamps[block] = (
-        clock
-    )
+def add(window: EventWindow, numbers: Scaled, event: int, tokens: Folded, target: float, weight: float) -> None:
+    """Put an event into the window. A missing number is held as the mean."""
+    seen, norm = window.numbers.clock[0], 0.0
+    block, at = seen // _BLOCK % len(window.numbers.rows), seen % _BLOCK
+    window.numbers.clock[0] = window.numbers.stamps[block] = seen + 1
+    window.tokens.clock[0] = window.tokens.stamps[block] = seen + 1
+    row, token_row = window.numbers.rows[block], window.tokens.rows[block]
     if at == 0:
-        fill(tokens, 0.0)
-    for column in folded.columns[:filled]:
-        tokens[_cell(column, at)] = folded.values[column]
-        norm += norm_term(metric, np.float64(np.float32(folded.values[column])))
+        fill(token_row, 0.0)
+    for column in tokens.columns:
+        token_row[_cell(column, at)] = tokens.values[column]
+        norm += norm_term(window.metric, np.float64(token_row[_cell(column, at)]))
     row[_cell(_TARGET, at)], row[_cell(_WEIGHT, at)], row[_cell(_TOKEN_NORM, at)] = target, weight, norm
     for field in range(numbers.raw.shape[1]):
         value = numbers.raw[event, field]
@@ -77,84 +79,87 @@ def add(
 
 
 @inline
-def _aim(search: Search, numbers: Scaled, event: int, metric: int) -> float:
+def _set_query(search: NeighbourSearch, numbers: Scaled, event: int, metric: int) -> float:
     """Take the new event's numbers, less those that are missing or have no scale yet, and return their norm."""
     norm = 0.0
-    for field in range(len(search.point)):
-        value, deviation, unit = (
-            numbers.raw[event, field],
-            numbers.deviations[event, field],
-            numbers.units[event, field],
-        )
-        search.inverse_units[field] = 0.0
+    fill(search.inverse_units, 0.0)
+    for field, value in enumerate(numbers.raw[event]):
+        deviation, unit = numbers.deviations[event, field], numbers.units[event, field]
         if deviation > 0 and unit > 0 and not np.isnan(value):
-            search.point[field] = clamp(value, numbers.means[event, field], deviation, FARTHEST)
+            search.query[field] = clamp(value, numbers.means[event, field], deviation, FARTHEST)
             search.inverse_units[field] = 1 / unit
-            norm += norm_term(metric, (search.point[field] - numbers.origins[event, field]) / unit)
+            norm += norm_term(metric, (search.query[field] - numbers.origins[event, field]) / unit)
     return norm
 
 
 @inline
-def _add_gaps(totals: Array, row: Array, place: Array, inverse_units: Array, metric: int) -> None:
-    for field in range(len(place)):
-        value, inverse = place[field], inverse_units[field]
-        if inverse > 0:
-            for at in range(_BLOCK):
-                totals[at] += norm_term(metric, (row[_cell(_FIRST_NUMBER + field, at)] - value) * inverse)
-
-
-@inline
-def _compare_tokens(apart: Array, row: Array, tokens: Array, folded: Folded, filled: int, metric: int) -> float:
-    """Start `apart` with the tokens' part, and return the norm of the new event's tokens."""
+def _compare_tokens(costs: Array, row: Array, token_row: Array, tokens: Folded, metric: int) -> float:
+    """Start a block's costs with the token columns, and return the norm of the new event's tokens."""
     norm = 0.0
-    fill(apart, 0.0)
-    for column in folded.columns[:filled]:
-        value = np.float64(np.float32(folded.values[column]))
+    fill(costs, 0.0)
+    for column in tokens.columns:
+        value = np.float64(np.float32(tokens.values[column]))  # rounded as the stored ones are
         norm += norm_term(metric, value)
         for at in range(_BLOCK):
-            apart[at] += shared_term(metric, value, np.float64(tokens[_cell(column, at)]))
+            costs[at] += shared_term(metric, value, np.float64(token_row[_cell(column, at)]))
     for at in range(_BLOCK):
-        apart[at] = norm + row[_cell(_TOKEN_NORM, at)] - 2 * apart[at]
+        costs[at] = norm + row[_cell(_TOKEN_NORM, at)] - 2 * costs[at]
     return norm
 
 
 @inline
-def _keep_nearest(search: Search, row: Array, first: int, end: int, found: int) -> int:
+def _compare_numbers(totals: Array, row: Array, point: Array, inverse_units: Array, metric: int) -> None:
+    """Add, for each event of a block, the norm of its numbers' scaled difference from `point`."""
+    for field in range(len(point)):
+        value, inverse_unit = point[field], inverse_units[field]
+        if inverse_unit > 0:
+            for at in range(_BLOCK):
+                totals[at] += norm_term(metric, (row[_cell(_FIRST_NUMBER + field, at)] - value) * inverse_unit)
+
+
+@inline
+def _normalise_costs(search: NeighbourSearch, row: Array, origin: Array, norm: float, metric: int) -> None:
+    """Turn a block's squared distances into cosine or Tanimoto distances, which also need each event's norm."""
+    costs, norms = search.block_costs, search.block_norms
+    for at in range(_BLOCK):
+        norms[at] = row[_cell(_TOKEN_NORM, at)]
+    _compare_numbers(norms, row, origin, search.inverse_units, metric)
+    for at in range(_BLOCK):
+        costs[at] = cost(metric, (norm + norms[at] - costs[at]) / 2, norm, norms[at])
+
+
+@inline
+def _keep_nearest(search: NeighbourSearch, row: Array, first: int, end: int, found: int) -> int:
+    """Sort a block's events from `first` to `end` in among the `found` neighbours, and return their new count."""
     costs, targets, weights = search.costs, search.targets, search.weights
     farthest = costs[-1]
     for back in range(end - first):
         at = end - 1 - back
-        apart = search.apart[np.uint64(at)]
-        if apart < farthest:
+        candidate = search.block_costs[np.uint64(at)]
+        if candidate < farthest:
             found = min(found + 1, len(costs))
-            place = found - 1
-            while place > 0 and costs[place - 1] > apart:
-                costs[place], targets[place], weights[place] = costs[place - 1], targets[place - 1], weights[place - 1]
-                place -= 1
-            costs[place], targets[place], weights[place] = apart, row[_cell(_TARGET, at)], row[_cell(_WEIGHT, at)]
+            rank = found - 1
+            while rank > 0 and costs[rank - 1] > candidate:
+                costs[rank], targets[rank], weights[rank] = costs[rank - 1], targets[rank - 1], weights[rank - 1]
+                rank -= 1
+            costs[rank], targets[rank], weights[rank] = candidate, row[_cell(_TARGET, at)], row[_cell(_WEIGHT, at)]
             farthest = costs[-1]
     return found
 
 
 @inline
-def nearest(
-    window: Window, size: int, numbers: Scaled, event: int, folded: Folded, filled: int, metric: int, search: Search
-) -> int:
-    """Search the last `size` events, and return how many neighbours there are. A tie goes to the later event."""
-    number_norm, found, end = _aim(search, numbers, event, metric), 0, window.numbers.clock[0]
-    oldest = max(end - size, 0)
+def find_nearest(window: EventWindow, numbers: Scaled, event: int, tokens: Folded, search: NeighbourSearch) -> int:
+    """Search the window, latest events first so that they win ties, and return how many neighbours there are."""
+    metric, end, found = window.metric, window.numbers.clock[0], 0
+    number_norm, oldest = _set_query(search, numbers, event, metric), max(end - window.size, 0)
     fill(search.costs, np.inf)
     while end > oldest:
         start = (end - 1) // _BLOCK * _BLOCK
         block = start // _BLOCK % len(window.numbers.rows)
-        row, apart, norms = window.numbers.rows[block], search.apart, search.norms
-        norm = number_norm + _compare_tokens(apart, row, window.tokens.rows[block], folded, filled, metric)
-        _add_gaps(apart, row, search.point, search.inverse_units, metric)
+        row = window.numbers.rows[block]
+        token_norm = _compare_tokens(search.block_costs, row, window.tokens.rows[block], tokens, metric)
+        _compare_numbers(search.block_costs, row, search.query, search.inverse_units, metric)
         if metric in (COSINE, TANIMOTO):
-            for at in range(_BLOCK):
-                norms[at] = row[_cell(_TOKEN_NORM, at)]
-            _add_gaps(norms, row, numbers.origins[event], search.inverse_units, metric)
-            for at in range(_BLOCK):
-                apart[at] = cost(metric, (norm + norms[at] - apart[at]) / 2, norm, norms[at])
+            _normalise_costs(search, row, numbers.origins[event], number_norm + token_norm, metric)
         found, end = _keep_nearest(search, row, max(oldest - start, 0), end - start, found), start
     return found
