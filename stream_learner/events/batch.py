@@ -1,7 +1,7 @@
 """A batch of decoded events: what every format is turned into, and what the rest of the pipeline reads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -102,6 +102,6 @@ class EventBatch:
             return np.full(len(self.labels), np.nan)
         return milliseconds(unpack(self.packed_times), may_be_seconds)
 
-    def without_columns(self) -> Self:
+    def without_columns(self) -> "EventBatch":
         """Return what is worth keeping once the events have been predicted. The columns outweigh all the rest."""
-        return replace(self, columns=NO_COLUMNS, weights=None)
+        return EventBatch(NO_COLUMNS, self.labels, None, self.packed_ids, self.packed_times, self.rejections)

@@ -4,6 +4,7 @@ Every input form is turned into this, so the rules for values are written once. 
 comes from our own encoders, never from outside.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -187,12 +188,8 @@ def _plain(value: Any) -> Any:
     return msgspec.msgpack.Ext(0, b"")  # reads as OTHER, which no field accepts
 
 
-_decoder = msgspec.msgpack.Decoder(ext_hook=lambda code, data: {})
+unpack: Callable[[Any], list[Any]] = msgspec.msgpack.Decoder(ext_hook=lambda code, data: {}).decode
 pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
-
-
-def unpack(packed: Array) -> list[Any]:
-    return _decoder.decode(packed.data)
 
 
 @dataclass

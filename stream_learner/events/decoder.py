@@ -39,7 +39,7 @@ class Decoder:
     def __init__(
         self, features: Features, id: str, time: str | None = None, label: str | None = None, weight: str | None = None
     ) -> None:
-        roles = {"id": id, "time": time, "label": label, "weight": weight}
+        roles = {"id": id, "label": label, "time": time, "weight": weight}
         named = {role: field for role, field in roles.items() if field}
         fields = [*features.fields, *named.values()]
         self.column_of = {role: column for column, role in enumerate(named, len(features.fields))}

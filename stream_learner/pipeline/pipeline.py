@@ -24,7 +24,7 @@ from stream_learner.pipeline.config import ModelConfig, load_config
 from stream_learner.pipeline.models import ALL, LABELLED, Models
 from stream_learner.pipeline.predictions import Predictions
 from stream_learner.pipeline.reasons import Reasons
-from stream_learner.pipeline.single import SingleEvents
+from stream_learner.pipeline.single import SingleEvents, has_fast_path
 from stream_learner.tasks.labels import Labels
 from stream_learner.tasks.weights import weighted
 
@@ -75,7 +75,8 @@ class Pipeline(Models):
         """
         results = self._no_predictions()
         for batch in self._decode(events, labels):
-            batch = replace(batch, labels=self.labels.filled(batch.labels, self.config.inline_missing))
+            if (missing := self.config.inline_missing) is not None:
+                batch = replace(batch, labels=self.labels.filled(batch.labels, missing))
             targets = self.labels.read(batch.labels, add_classes=True)
             self.reserve_classes()
             to_learn = weighted(targets, batch, self.config.label, self.events_seen)
@@ -195,16 +196,14 @@ class Pipeline(Models):
 
     def _fast_path(self, event: Any, horizon: Horizon | None) -> dict[str, Any] | None:
         """Learn one event, or with a `horizon` predict it. Return None, with nothing changed, if it needs a batch."""
-        label, classes = self.config.label, len(self.labels.classes)
-        is_weighted = horizon is None and label and (label.weight or label.keep_negatives < 1)
-        if is_weighted or (self.task.max_classes and not classes) or self.task.uses_prior(self.events_learned):
-            return None
         idle = self._idle.setdefault(horizon, [])
         try:
             single = idle.pop()
         except IndexError:
-            single = SingleEvents(self, horizon)
-        if len(single.classes) != classes:
+            single = None
+        if single is None or len(single.classes) != len(self.labels.classes):
+            if not has_fast_path(self, learns=horizon is None):
+                return None
             single = SingleEvents(self, horizon)
         record = single.answer(event)
         idle.append(single)

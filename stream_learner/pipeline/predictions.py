@@ -14,8 +14,8 @@ from stream_learner.core.jit import Array
 from stream_learner.events.batch import EventBatch, RawLabels
 from stream_learner.events.rejections import Rejection
 from stream_learner.pipeline.reasons import Reasons
-from stream_learner.pipeline.records import ABSENT, Provenance, Record, build_records
-from stream_learner.tasks.base import Task
+from stream_learner.pipeline.records import Provenance, Record, build_records
+from stream_learner.tasks.base import ABSENT, Task
 from stream_learner.tasks.labels import BAD, Labels, Targets
 
 

@@ -8,9 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from stream_learner.config.base import ClassName
-from stream_learner.tasks.base import Answer
-
-ABSENT: Iterable[Any] = repeat(UNSET)  # a column that no record has
+from stream_learner.tasks.base import ABSENT, Answer
 
 
 class Record(msgspec.Struct, gc=False):

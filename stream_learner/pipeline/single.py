@@ -23,7 +23,8 @@ from stream_learner.features import crosses, encoder, names, scaling
 from stream_learner.features.encoded import Encoded
 from stream_learner.learners.base import Horizon, Learner
 from stream_learner.pipeline.models import LABELLED, Models, count_events
-from stream_learner.pipeline.records import ABSENT, Provenance, build_records
+from stream_learner.pipeline.records import Provenance, build_records
+from stream_learner.tasks.base import ABSENT
 from stream_learner.tasks.labels import BAD, Targets
 
 _EVENT_BYTES, _BYTES_A_FIELD = 8192, 16
@@ -36,6 +37,15 @@ class OneKernel(Protocol):
 
     def kernel_call(self, events: Encoded, targets: Targets, horizon: Horizon) -> tuple[Any, ...]:
         """Return the kernel and then its arguments, of which the last takes the rows."""
+
+
+def has_fast_path(models: Models, learns: bool) -> bool:
+    """Say whether single events can take this path: it knows no weights, no prior, and no task without a class yet."""
+    label, task = models.config.label, models.task
+    is_weighted = learns and label and (label.weight or label.keep_negatives < 1)
+    return not (
+        is_weighted or task.uses_prior(models.events_learned) or (task.max_classes and not models.labels.classes)
+    )
 
 
 def _bound(kernel: Any, *arguments: Any) -> Callable[[], Any]:
@@ -59,10 +69,10 @@ class _Decoder:
         self._find_fields = _bound(paths.find_fields, data, by_key, decoder.paths, by_field)
         self._most_tokens = _bound(columns.most_tokens, data, by_field, reader.token_columns)
         self._read = _bound(columns.read_columns, by_field, reader.token_columns, tokeniser, self.columns, is_unread)
-        others = by_field[0, len(reader.fields.all) :]
-        self._roles = list(decoder.column_of)
-        self._packed = np.empty(cells.LIST_HEADER_BYTES + len(others) * limits.ECHO_BYTES, np.uint8)
-        self._gather = _bound(cells.gather, data, others, limits.ECHO_BYTES, cells.EMPTY_OBJECT, self._packed)
+        id_and_label = by_field[0, decoder.column_of["id"] :][: 1 + ("label" in decoder.column_of)]
+        packed = np.empty(cells.LIST_HEADER_BYTES + 2 * limits.ECHO_BYTES, np.uint8)
+        self._gather = _bound(cells.gather, data, id_and_label, limits.ECHO_BYTES, cells.EMPTY_OBJECT, packed)
+        self._packed = packed.data
 
     def decode(self, event: Any) -> tuple[Any, Any] | None:
         """Fill `columns` and return the event's id and label, or return None for an event that needs a batch."""
@@ -78,8 +88,8 @@ class _Decoder:
         self._find_fields()
         if self._most_tokens() > self.capacity or self._read():
             return None
-        values = dict(zip(self._roles, cells.unpack(self._packed[: self._gather()]), strict=False))
-        return None if values["id"] == {} else (values["id"], values.get("label"))  # it may stand for a long id
+        event_id, label, *_ = *cells.unpack(self._packed[: self._gather()]), None
+        return None if event_id == {} else (event_id, label)  # an empty object may stand for a long id
 
 
 class SingleEvents:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, TypeAlias
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from stream_learner.config.base import ClassName, first_repeated
 from stream_learner.config.label import TaskSettings
 from stream_learner.core.jit import Array
 from stream_learner.metrics.scorecard import EXACT_SCORES, Scorecard
-from stream_learner.tasks.labels import Labels, class_key
+from stream_learner.tasks.labels import BAD, Labels, class_key
 
 # The link functions by which a model's margins become its answers: the sigmoid, the softmax and none.
 BINARY, MULTICLASS, REGRESSION = range(3)
@@ -30,12 +30,9 @@ class Answer(msgspec.Struct, gc=False):
     seen: bool | UnsetType = UNSET  # by a clustering, which does not wait for labels as the other models do
 
 
-class AnswerColumns(NamedTuple):
-    """The first fields of `Answer`, each with a value for each event."""
-
-    prediction: list[Any]
-    score: Iterable[Any] = repeat(UNSET)
-    scores: Iterable[Any] = repeat(UNSET)
+# The first three fields of `Answer`, each as a column with a value for each event.
+AnswerColumns: TypeAlias = tuple[list[Any], Iterable[Any], Iterable[Any]]
+ABSENT: Iterable[Any] = repeat(UNSET)  # the column of a field that no record has
 
 
 class Task(ABC):
@@ -128,7 +125,7 @@ class Classification(Task):
             raise ValueError("classes must differ from each other, and none may be empty")
 
     def spell(self, targets: list[float], classes: list[ClassName]) -> list[Any]:
-        return list(map(dict(enumerate(classes)).get, targets, repeat(UNSET)))  # type: ignore[arg-type]
+        return [classes[int(target)] if target < BAD else UNSET for target in targets]
 
 
 def log_losses(chances: Array) -> Array:

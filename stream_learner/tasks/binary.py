@@ -10,7 +10,7 @@ from stream_learner.config.label import TaskSettings
 from stream_learner.core.jit import Array
 from stream_learner.metrics.ranking import Ranking, ScoreCounts
 from stream_learner.metrics.scorecard import EXACT_SCORES, ClassScorecard
-from stream_learner.tasks.base import BINARY, AnswerColumns, Classification, Task, log_losses, numbers_in
+from stream_learner.tasks.base import ABSENT, BINARY, AnswerColumns, Classification, Task, log_losses, numbers_in
 from stream_learner.tasks.labels import ClassLabels, Labels
 
 THRESHOLDS = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
@@ -45,7 +45,7 @@ class Binary(Classification):
 
     def answers(self, rows: Array, classes: list[ClassName], known: Array) -> AnswerColumns:
         scores, threshold = rows[:, 1].tolist(), self._threshold
-        return AnswerColumns([classes[score > threshold] for score in scores], scores)
+        return [classes[score > threshold] for score in scores], scores, ABSENT
 
     def rows_of(self, answers: Sequence[Any], class_names: list[str]) -> Array:
         scores = numbers_in(answers, "score")

@@ -8,7 +8,7 @@ import numpy as np
 from stream_learner.config.base import ClassName
 from stream_learner.core.jit import Array
 from stream_learner.metrics.scorecard import EXACT_SCORES, Scorecard
-from stream_learner.tasks.base import AnswerColumns, Task, numbers_in
+from stream_learner.tasks.base import ABSENT, AnswerColumns, Task, numbers_in
 
 _MOST_CLUSTERS = 256
 
@@ -22,7 +22,7 @@ class Clustering(Task):
         return rows[:, 0].astype(np.int64)
 
     def answers(self, rows: Array, classes: list[ClassName], known: Array) -> AnswerColumns:
-        return AnswerColumns(self.choices(rows).tolist(), self.scores(rows).tolist())
+        return self.choices(rows).tolist(), self.scores(rows).tolist(), ABSENT
 
     def rows_of(self, answers: Sequence[Any], class_names: list[str]) -> Array:
         clusters = numbers_in(answers, "prediction").clip(0, _MOST_CLUSTERS)

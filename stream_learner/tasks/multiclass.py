@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,12 @@ class Multiclass(Classification):
 
     def answers(self, rows: Array, classes: list[ClassName], known: Array) -> AnswerColumns:
         counts, choices, chances = known.tolist(), self.choices(rows).tolist(), rows.tolist()
-        names = {count: _names(*classes[:count]) for count in set(counts)}
-        return AnswerColumns(
+        names = _names(*classes)
+        names_known = [names if count == len(names) else names[:count] for count in counts]
+        return (
             [classes[choice] if count else None for choice, count in zip(choices, counts, strict=True)],
-            list(map(list.__getitem__, chances, choices)),
-            list(map(dict, map(zip, map(names.__getitem__, counts), chances))),
+            list(map(getitem, chances, choices)),
+            list(map(dict, map(zip, names_known, chances))),
         )
 
     def rows_of(self, answers: Sequence[Any], class_names: list[str]) -> Array:

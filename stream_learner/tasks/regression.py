@@ -13,7 +13,7 @@ from stream_learner.config.label import TaskSettings
 from stream_learner.core.jit import Array
 from stream_learner.events.values import LARGEST_NUMBER, as_number
 from stream_learner.metrics.scorecard import EXACT_SCORES, Scorecard
-from stream_learner.tasks.base import AnswerColumns, Task, numbers_in
+from stream_learner.tasks.base import ABSENT, AnswerColumns, Task, numbers_in
 from stream_learner.tasks.labels import Labels
 
 _PLAIN_NUMBERS = {float, int, type(None)}
@@ -42,7 +42,7 @@ class Regression(Task):
         return rows[:, 0]
 
     def answers(self, rows: Array, classes: list[ClassName], known: Array) -> AnswerColumns:
-        return AnswerColumns(rows[:, 0].tolist())
+        return rows[:, 0].tolist(), ABSENT, ABSENT
 
     def rows_of(self, answers: Sequence[Any], class_names: list[str]) -> Array:
         return numbers_in(answers, "prediction")[:, None]

@@ -14,7 +14,7 @@ from stream_learner.events.cells import Cells, Row
 from stream_learner.events.formats.base import CELLS_A_BATCH, Format
 from stream_learner.events.rejections import TOO_DEEP, Rejection, Unreadable
 
-_RECORDS_A_BATCH = 512  # their objects stay in the processor's cache
+_RECORDS_A_BATCH = 1024  # their objects stay in the processor's cache
 
 
 def parse_object(record: Any) -> Mapping[str, Any]:
