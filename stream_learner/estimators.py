@@ -11,15 +11,16 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from stream_learner.core.errors import DataError
 from stream_learner.core.jit import Array
 from stream_learner.fitting import Schedule, fit, in_memory
-from stream_learner.offline.fitting.passes import learned
+from stream_learner.offline.fitting.passes import learn_each
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions
+from stream_learner.tasks.registry import TASKS
 
 _TARGET = "\N{BULLSEYE}"  # a label field that no table has
 
 
 def _events(X: Any) -> Any:
-    """Rows of numbers become an array; tables, sparse matrices and dicts stay as they are."""
+    """Turn rows of numbers into an array. Tables, sparse matrices and dicts stay as they are."""
     return np.asarray(X) if isinstance(X, list | tuple) and X and not isinstance(X[0], dict) else X
 
 
@@ -27,20 +28,18 @@ def _guess_features(X: Any) -> dict[str, list[str]]:
     if scipy.sparse.issparse(X):
         return {"sparse": ["x"]}
     if hasattr(X, "iloc"):
-        is_number = {str(name): kind.kind in "iuf" for name, kind in X.dtypes.items()}
-        return {
-            kind: [name for name in is_number if is_number[name] == (kind == "number")]
-            for kind in ("number", "category")
-        }
+        kinds = {str(name): "number" if dtype.kind in "iuf" else "category" for name, dtype in X.dtypes.items()}
+        return {kind: [name for name in kinds if kinds[name] == kind] for kind in ("number", "category")}
     if isinstance(X, np.ndarray) and X.ndim == 2:
         return {"number": [f"x{index}" for index in range(X.shape[1])]}
     raise DataError("give `features` for anything but a 2-D array, a sparse matrix or a pandas table")
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """`model` and `features` are as in a configuration. `fit` shuffles, since tables are often sorted by label."""
+    """What the two estimators share. `model` and `features` are as in a configuration.
 
-    _default_kind: str
+    `fit` shuffles by default, since tables are often sorted by their label.
+    """
 
     def __init__(
         self,
@@ -56,22 +55,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _start(self, X: Any, label: dict[str, Any]) -> None:
         features = dict(self.features or {})
         if features.keys().isdisjoint(("number", "category", "text", "sparse")):
-            features |= _guess_features(X)
-        models = {"main": {"kind": self._default_kind} | (self.model or {})}
+            features |= _guess_features(_events(X))
+        models = {"main": {"kind": TASKS[label["task"]].default_kind} | (self.model or {})}
         config = {"name": "estimator", "features": features, "label": {"field": _TARGET} | label, "models": models}
         self.pipeline_ = Pipeline.from_config(config)
 
-    def _learn(self, X: Any, labels: Array, schedule: Schedule) -> Self:
-        fit(self.pipeline_, in_memory(X, labels), schedule, lambda chunks: map(_whole, learned(self.pipeline_, chunks)))
+    def _learn(self, X: Any, labels: Array, is_partial: bool) -> Self:
+        schedule = Schedule() if is_partial else Schedule(self.passes, self.shuffle, self.random_state)
+        source = in_memory(_events(X), labels)
+        fit(self.pipeline_, source, schedule, lambda chunks: map(_checked, learn_each(self.pipeline_, chunks)))
         return self
-
-    @property
-    def _schedule(self) -> Schedule:
-        return Schedule(self.passes, self.shuffle, self.random_state)
 
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self)
-        return _whole(self.pipeline_.predict(_events(X))).outputs["main"].rows
+        return _checked(self.pipeline_.predict(_events(X))).outputs["main"].rows
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -79,31 +76,31 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _whole(results: Predictions) -> Predictions:
-    for rejection in results.rejections.values():
-        raise DataError(f"{len(results.rejections):,} rows cannot be read: {rejection}")
-    return results
+def _checked(predictions: Predictions) -> Predictions:
+    """Raise `DataError` if any row was rejected, since scikit-learn expects all to count."""
+    for rejection in predictions.rejections.values():
+        raise DataError(f"{len(predictions.rejections):,} rows cannot be read: {rejection}")
+    return predictions
 
 
 class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    _default_kind = "logistic"
+    """A scikit-learn classifier over any kind of model, by default `logistic`. `pipeline_` is the fitted pipeline."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        self._start_with(_events(X), y)
-        return self._learn(_events(X), self._indices(y), self._schedule)
+        self._start_with(X, y)
+        return self._learn(X, self._indices(y), is_partial=False)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """The first call needs `classes`, unless `y` has them all."""
+        """Learn more events, once and in order. The first call needs `classes`, unless `y` has them all."""
         if not hasattr(self, "pipeline_"):
-            self._start_with(_events(X), y if classes is None else classes)
-        return self._learn(_events(X), self._indices(y), Schedule())
+            self._start_with(X, y if classes is None else classes)
+        return self._learn(X, self._indices(y), is_partial=True)
 
     def _start_with(self, X: Any, labels: Any) -> None:
         self.classes_ = unique_labels(labels)
         count = len(self.classes_)
-        self._start(
-            X, {"task": "binary" if count == 2 else "multiclass", "classes": list(range(count)), "max_classes": count}
-        )
+        task = "binary" if count == 2 else "multiclass"
+        self._start(X, {"task": task, "classes": list(range(count)), "max_classes": count})
 
     def _indices(self, y: Any) -> Array:
         if len(unknown := np.setdiff1d(y := column_or_1d(y), self.classes_)):
@@ -119,16 +116,16 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    _default_kind = "linear"
+    """A scikit-learn regressor over any kind of model, by default `linear`. `pipeline_` is the fitted pipeline."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        self._start(_events(X), {"task": "regression"})
-        return self._learn(_events(X), column_or_1d(y, dtype=float), self._schedule)
+        self._start(X, {"task": "regression"})
+        return self._learn(X, column_or_1d(y, dtype=float), is_partial=False)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         if not hasattr(self, "pipeline_"):
-            self._start(_events(X), {"task": "regression"})
-        return self._learn(_events(X), column_or_1d(y, dtype=float), Schedule())
+            self._start(X, {"task": "regression"})
+        return self._learn(X, column_or_1d(y, dtype=float), is_partial=True)
 
     def predict(self, X: Any) -> Array:
         return self._rows(X)[:, 0]

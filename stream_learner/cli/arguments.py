@@ -5,13 +5,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
 from stream_learner.core.atomic import replacing
-from stream_learner.core.errors import DataError
+from stream_learner.core.errors import ConfigError, DataError, suggestion
 from stream_learner.events.files.options import FileOptions
+
+if TYPE_CHECKING:
+    from stream_learner.config.features import Features
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline's YAML file.")]
 DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, JSON Lines or Parquet; - for standard input.")]
@@ -74,3 +77,11 @@ def open_outputs(stack: ExitStack, outputs: list[Path | None], inputs: list[Path
     """Open the outputs that were asked for. Call it first, so that an unwritable path does not cost a whole run."""
     protect_inputs(outputs, list(filter(None, inputs)))
     return [stack.enter_context(replacing(path)) if path else None for path in outputs]
+
+
+def plane_fields(plane: tuple[str, str] | None, features: "Features") -> list[str]:
+    """Return the two number fields to draw a model over: those of `--plane`, or else the only two fields, or none."""
+    numbers = features.number
+    for field in set(plane or ()).difference(numbers):
+        raise ConfigError(f"--plane takes number fields, and {field!r} is none{suggestion(field, numbers)}")
+    return list(plane or (numbers if len(features.fields) == len(numbers) == 2 else ()))

@@ -1,4 +1,4 @@
-"""What all commands share: their common arguments, their messages and their progress display."""
+"""What commands print: messages, results and a progress bar."""
 
 import json
 import sys
@@ -17,6 +17,7 @@ from stream_learner.core.text import printable, short
 
 
 def say(message: str) -> None:
+    """Print a line on standard error, with any control characters escaped."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -30,6 +31,7 @@ class Lines(list[str]):
 
 
 def show(report: dict[str, Any], as_json: bool) -> None:
+    """Print a command's result, as JSON or as an indented outline."""
     print(json.dumps(report) if as_json else "\n".join(map(printable, _outline(report, ""))))
 
 
@@ -47,9 +49,9 @@ def _outline(report: dict[str, Any], indent: str) -> Iterator[str]:
 
 @contextmanager
 def progress(verb: str, quiet: bool = False) -> Iterator[Callable[..., None]]:
-    """Gives a function to call with the fraction done and the events so far. It draws only on a terminal."""
+    """Give a function to call with the fraction done and the events so far. It draws only on a terminal."""
     if quiet or not sys.stderr.isatty():
-        yield lambda fraction, events=0: None
+        yield lambda done, events=0: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeRemainingColumn
@@ -57,9 +59,7 @@ def progress(verb: str, quiet: bool = False) -> Iterator[Callable[..., None]]:
     columns = (verb, BarColumn(), "{task.fields[events]}", TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
         task = display.add_task(verb, total=1, events="")
-        yield lambda fraction, events=0: display.update(
-            task, completed=fraction, events=f"{events:,} events" * bool(events)
-        )
+        yield lambda done, events=0: display.update(task, completed=done, events=f"{events:,} events" if events else "")
 
 
 def announce_compiling(announce: Callable[[str], None] = say) -> None:

@@ -113,5 +113,5 @@ def test_init_tells_na_from_a_gap(labels, classes, cli, tmp_path):
 
 
 def test_na_is_a_sparse_key_and_an_id():
-    results = streams.pipeline(features={"sparse": ["x"]}).predict([{"id": "NA", "x": {"NA": 1}}])
-    assert (results.missing.tolist(), results.has_id.tolist()) == ([0], [True])
+    predictions = streams.pipeline(features={"sparse": ["x"]}).predict([{"id": "NA", "x": {"NA": 1}}])
+    assert (predictions.missing.tolist(), (predictions.keys != 0).tolist()) == ([0], [True])

@@ -1,6 +1,4 @@
-import base64
 import json
-import re
 from collections import Counter
 
 import numpy as np
@@ -19,7 +17,7 @@ from stream_learner import DataError, Pipeline
 from stream_learner.estimators import StreamClassifier, StreamRegressor
 from stream_learner.fitting import Schedule, fit, folds, in_memory
 from stream_learner.offline.sources import shuffling
-from stream_learner.offline.sources.chunks import Chunk, part
+from stream_learner.offline.sources.chunks import Chunk, subset
 
 
 @pytest.fixture
@@ -36,7 +34,7 @@ def run(cli, tmp_path):
 @pytest.mark.parametrize("as_records", [False, True])
 def test_a_shuffle_on_disk_mixes_all_chunks_and_loses_nothing(as_records, monkeypatch):
     monkeypatch.setattr(shuffling, "_MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(shuffling, "_MOST_PILES", 4)  # so that piles are dealt again
+    monkeypatch.setattr(shuffling, "_MOST_BUCKETS", 4)  # so that buckets are divided again
     parts = [np.arange(first, first + 1000) for first in range(0, 10_000, 1000)]
     tables = [pa.table({"n": rows.astype(str if rows[0] == 3000 else float)}) for rows in parts]
     chunks = [
@@ -75,7 +73,8 @@ def test_folds_are_even_and_disjoint_however_the_events_are_chunked():
     def tested(size):
         chunks = [Chunk(list(range(first, min(first + size, 20_003)))) for first in range(0, 20_003, size)]
         return [
-            [n for chunk in part(lambda: chunks, fold, keep=True)() for n in chunk.events] for fold in folds(5, seed=3)
+            [n for chunk in subset(lambda: chunks, fold, keep=True)() for n in chunk.events]
+            for fold in folds(5, seed=3)
         ]
 
     assert tested(777) == tested(50_000)
@@ -131,40 +130,6 @@ def test_evaluate_counts_a_class_that_was_never_learned_as_missed(run, cli, tmp_
     (tmp_path / "test.csv").write_text("c,y\na,a\nb,b\nb,b\nz,z\n")
     found = json.loads(cli("evaluate", tmp_path / "model", tmp_path / "test.csv", "--json").out)["models"]["main"]
     assert (found["accuracy"], sum(found["confusion"]["z"].values())) == (0.75, 1)
-
-
-def charts_of(path):
-    page = path.read_text()
-    assert not re.search(r"<script|https?:|<b>", page)
-    found = re.findall(r'<figcaption>(.*?)</figcaption><img alt=".*?" src="data:image/svg\+xml;base64,(.*?)"', page)
-    assert all(b"<script" not in base64.b64decode(image) for _, image in found)
-    return [title for title, _ in found]
-
-
-def test_reports_hold_their_charts_and_users_text_stays_text(run, cli, tmp_path):
-    hostile, report = "<script>$x^$</script>--><b>", tmp_path / "report.html"
-    events = [
-        {hostile: e["a"], "v": e["b"], "y": hostile * (e["y"] == "yes") or "no", "n": e["a"] + e["c"]}
-        for e in streams.events(500)
-    ]
-    features, label = {"number": [hostile, "v"]}, {"field": "y", "classes": ["no", hostile]}
-    models = {"main": {"kind": "logistic"}, "k": {"kind": "kmeans"}}
-    run("train", streams.config(None, features, label, models), [*events, {hostile: "bad"}], "--report", report)
-    assert charts_of(report) == [
-        *("ROC curve", "Precision and recall", "Calibration", "Confusion matrix", "Learning curve", "Top coefficients"),
-        *("Decision boundary", "Learning curve", "Clusters"),
-    ]
-    config = streams.config("linear", features, {"field": "n", "task": "regression"}, alpha=1)
-    run("validate", config, events, "--path", "--report", report, "-o", tmp_path / "model")
-    assert charts_of(report) == ["Regularisation path", "Cross-validation", "Top coefficients"]
-    cli("evaluate", tmp_path / "model", tmp_path / "a.csv", "--report", report)
-    assert charts_of(report) == [
-        "Loss along the file",
-        "Residuals",
-        "Q-Q plot of the residuals",
-        "Top coefficients",
-        "Predictions",
-    ]
 
 
 def test_estimators_work_in_scikit_learn():

@@ -8,9 +8,9 @@ from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.fitting import in_memory, time_folds
 from stream_learner.offline.sources import sorting
-from stream_learner.offline.sources.chunks import FACTS, Chunk, part
-from stream_learner.offline.sources.facts import with_facts
-from stream_learner.offline.sources.spool import Spool, as_chunk, as_table
+from stream_learner.offline.sources.chunks import METADATA, Chunk, subset
+from stream_learner.offline.sources.metadata import with_metadata
+from stream_learner.offline.sources.spill import SpillFile, as_chunk, as_table
 from stream_learner.pipeline.config import load_config
 
 START, HOUR, SIZE = 1_700_000_000, 3600, 3000
@@ -118,7 +118,7 @@ def test_a_split_by_time_leaves_a_gap_of_the_wait(write, command):
         learned, tested = (
             [
                 event["at"]
-                for chunk in part(lambda: with_facts(settings, source()), split, keep)()
+                for chunk in subset(lambda: with_metadata(settings, source()), split, keep)()
                 for event in chunk.events
             ]
             for keep in (False, True)
@@ -136,12 +136,12 @@ def test_a_split_by_time_leaves_a_gap_of_the_wait(write, command):
 
 def test_a_sort_on_disk_is_stable_and_loses_nothing(monkeypatch):
     monkeypatch.setattr(sorting, "_MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(sorting, "_PIVOTS", 3)  # so that piles are dealt again
-    random, facts = np.random.default_rng(0), np.zeros(10_000, FACTS)
-    facts["time"] = np.where(random.random(10_000) < 0.3, np.inf, random.integers(500, size=10_000))
-    whole = Chunk([b"%d" % n for n in range(10_000)], None, facts)
-    with Spool() as spool:
+    monkeypatch.setattr(sorting, "_PIVOTS", 3)  # so that buckets are divided again
+    random, metadata = np.random.default_rng(0), np.zeros(10_000, METADATA)
+    metadata["time"] = np.where(random.random(10_000) < 0.3, np.inf, random.integers(500, size=10_000))
+    whole = Chunk([b"%d" % n for n in range(10_000)], None, metadata)
+    with SpillFile() as spill:
         for first in range(0, 10_000, 700):
-            spool.add(as_table(whole.between(first, first + 700)))
-        found = [int(n) for table in sorting.sorted_tables(spool, "time") for n in as_chunk(table).events]
-    assert found == np.argsort(facts["time"], kind="stable").tolist()
+            spill.add(as_table(whole.between(first, first + 700)))
+        found = [int(n) for table in sorting.sorted_tables(spill, "time") for n in as_chunk(table).events]
+    assert found == np.argsort(metadata["time"], kind="stable").tolist()

@@ -11,7 +11,7 @@ from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.fitting import Schedule, folds, in_memory, validate
 from stream_learner.offline.sources.chunks import Chunk
-from stream_learner.offline.sources.grouping import is_grouped_by_label
+from stream_learner.offline.sources.label_order import is_grouped_by_label
 from stream_learner.pipeline.config import load_config
 
 RANDOM = np.random.default_rng(0)

@@ -1,11 +1,10 @@
 """Delimited text into Arrow tables, a block at a time. Cells are text, except in the number fields."""
 
-import csv
 import io
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from stream_learner.core.errors import DataError
 from stream_learner.events.files.dialect import sniff, with_even_header
 from stream_learner.events.files.digests import with_digests
 from stream_learner.events.files.options import FileOptions
+from stream_learner.events.files.rows import Row, cells, first_rows, parse_options
 from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN
 from stream_learner.events.values import MISSING_TEXT
 
@@ -32,7 +32,7 @@ def _plain_name(name: str) -> str:
 
 
 class _Blocks(io.RawIOBase):
-    """Small blocks that end with a line, so that a long row needs no large block for all the others."""
+    """Hands Arrow small blocks that end with a line, so that one long row does not make all blocks large."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -45,7 +45,7 @@ class _Blocks(io.RawIOBase):
 
 
 class DelimitedFile:
-    """`names` are the file's columns, with those that match a `wanted` field spelled as that field."""
+    """Reads CSV and its like. `names` are its columns, with those that match a `wanted` field spelled as that field."""
 
     def __init__(
         self, name: str, opener: Callable[[], IO[bytes]], options: FileOptions, wanted: Collection[str]
@@ -58,29 +58,35 @@ class DelimitedFile:
         if not sample.strip():
             raise DataError(f"{name} is empty")
         sample, has_spare_cell = with_even_header(sample, options)
-        self.dialect = dialect = sniff(sample, options, name)
-        lines = io.StringIO(sample).readlines()[dialect.skip_rows :]
-        rows = csv.reader(lines, delimiter=dialect.separator, quotechar=dialect.quote or None, skipinitialspace=True)
-        try:
-            top = [(row, rows.line_num) for row in islice(filter(None, rows), _TOP_ROWS)] or [([""], 0)]
-        except csv.Error as error:
-            raise DataError(f"cannot read the first rows of {name}: {error}") from None
-        # A spreadsheet pads its title to the table's width, and the sniffer then takes it for the header.
-        known = set(map(_plain_name, wanted))
-        fits = [(len(known.intersection(map(_plain_name, row))), sum(map(bool, row)) > 1) for row, _ in top]
-        best = fits.index(max(fits))
-        header, line = top[best]
-        if fits[best][0] or dialect.looks_headed:
-            self.title_rows, self.lines_before_data = dialect.skip_rows + best, dialect.skip_rows + line
-        elif dialect.skip_rows and options.skip_rows is None:
-            raise DataError(f"the first {dialect.skip_rows} rows of {name} have another length; give --skip-rows")
-        else:
-            header, self.title_rows, self.lines_before_data = [""] * len(header), dialect.skip_rows, dialect.skip_rows
+        self.dialect = sniff(sample, options, name)
+        header, self.title_rows, self.lines_before_data = self._find_header(sample, wanted)
         self._all_names = self._column_names(header, wanted)
         self.names = self._all_names[:-1] if has_spare_cell else self._all_names
         self.blank_rows = self.quoted_lines = 0
 
+    def _find_header(self, sample: str, wanted: Collection[str]) -> tuple[list[str], int, int]:
+        """Return the header's cells, which are empty if there is none, the rows above it and the lines up to its end.
+
+        A spreadsheet pads its title to the table's width, and the sniffer then takes it for the header.
+        So the header is the first row that names the most `wanted` fields.
+        """
+        separator, quote, skipped = self.dialect.separator, self.dialect.quote, self.dialect.skip_rows
+        if quote:  # Arrow sees no quote after a space, as in: a, "b". Two quotes before more text are one in a name.
+            boundary = f"[\n{re.escape(separator)}]"
+            sample = re.sub(f"(^|{boundary}) +(?={quote}(?!{quote}(?!{boundary})))", r"\1", sample)
+        rows = first_rows(io.StringIO(sample).readlines()[skipped:], separator, quote)[:_TOP_ROWS] or [Row("", 1, 0)]
+        top, known = [cells(row, separator, quote) for row in rows], set(map(_plain_name, wanted))
+        plain = [list(filter(None, map(_plain_name, row))) for row in top]
+        fits = [(len(known.intersection(names)), len(names) > 1) for names in plain]
+        best = fits.index(max(fits))
+        if fits[best][0] or self.dialect.looks_headed:
+            return top[best], skipped + best, skipped + rows[best].end
+        if skipped and self._options.skip_rows is None:
+            raise DataError(f"the first {skipped} rows of {self._name} have another length; give --skip-rows")
+        return [""] * len(top[best]), skipped, skipped
+
     def _column_names(self, header: list[str], wanted: Collection[str]) -> list[str]:
+        """Give every column a name of its own."""
         names = [cell.strip() or f"column{index}" for index, cell in enumerate(header)]
         exact = set(names).intersection(wanted)
         spelling = {_plain_name(field): field for field in wanted if field not in exact}
@@ -94,11 +100,11 @@ class DelimitedFile:
         return names
 
     def tables(self, columns: Collection[str], numbers: Collection[str], digests: bool) -> Iterator[pa.Table]:
-        """A row with the wrong number of cells keeps its place, with its reason in `PROBLEM_COLUMN`."""
+        """Read the file. A row with the wrong number of cells keeps its place, with the reason in `PROBLEM_COLUMN`."""
         ragged: deque[tuple[int, str | None]] = deque()
         self.blank_rows = self.quoted_lines = done = 0
 
-        def note(row: Any) -> str:
+        def on_ragged_row(row: Any) -> str:
             cause = "; a quote may be unclosed" if "\n" in row.text.strip() else ""
             problem = f"the row has {row.actual_columns} cells, not {row.expected_columns}{cause}"
             is_blank = not row.text.strip(f"{self.dialect.separator}{self.dialect.quote} \t\r\n")
@@ -107,7 +113,7 @@ class DelimitedFile:
 
         try:
             with self._opener() as stream:
-                for block in self._reader(stream, note):
+                for block in self._reader(stream, on_ragged_row):
                     block, problems = _with_ragged_rows(block, ragged, done)
                     done += len(block)
                     yield self._cleaned(block, problems, columns, numbers, digests)
@@ -125,32 +131,24 @@ class DelimitedFile:
             yield self._cleaned(*_with_ragged_rows(nothing, ragged, done), columns, numbers, digests)
 
     def _reader(self, stream: IO[bytes], on_ragged_row: Callable[[Any], str]) -> Any:
-        return pyarrow.csv.open_csv(
-            _Blocks(stream),
-            pyarrow.csv.ReadOptions(
-                use_threads=False,  # with threads, Arrow does not number the ragged rows
-                block_size=limits.RECORD_BYTES // 2,
-                skip_rows=self.lines_before_data,
-                column_names=self._all_names,
-                encoding=self._options.encoding,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.dialect.separator,
-                quote_char=self.dialect.quote or False,
-                escape_char=self.dialect.escape or False,
-                newlines_in_values=True,
-                ignore_empty_lines=len(self.names) > 1,
-                invalid_row_handler=on_ragged_row,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(self._all_names, pa.large_string()), check_utf8=False
-            ),
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,  # with threads, Arrow does not number the ragged rows
+            block_size=limits.RECORD_BYTES // 2,
+            skip_rows=self.lines_before_data,
+            column_names=self._all_names,
+            encoding=self._options.encoding,
         )
+        parsing = parse_options(self.dialect.separator, self.dialect.quote, invalid_row_handler=on_ragged_row)
+        parsing.escape_char, parsing.ignore_empty_lines = self.dialect.escape or False, len(self.names) > 1
+        as_text = dict.fromkeys(self._all_names, pa.large_string())
+        converting = pyarrow.csv.ConvertOptions(column_types=as_text, check_utf8=False)
+        return pyarrow.csv.open_csv(_Blocks(stream), reading, parsing, converting)
 
     def _cleaned(
         self, block: Any, problems: Any, columns: Collection[str], numbers: Collection[str], digests: bool
     ) -> pa.Table:
-        cells = {name: self._trimmed(name, block[name]) for name in self.names}
+        """Keep the wanted columns of a block, trimmed and with numbers parsed, and drop its blank rows."""
+        trimmed = {name: self._trimmed(name, block[name]) for name in self.names}
         for spare in self._all_names[len(self.names) :]:
             is_filled = pc.not_equal(pc.ascii_trim_whitespace(block[spare]).fill_null(""), "")
             problems = pc.if_else(
@@ -158,14 +156,14 @@ class DelimitedFile:
             )
         can_be_blank = pa.scalar(len(self.names) > 1)  # in a single column, an empty cell is a missing value
         is_blank = pc.and_(pc.is_null(problems), can_be_blank)
-        for column in cells.values():
+        for column in trimmed.values():
             if pc.any(is_blank).as_py():
                 is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))
         table = pa.table(
-            {name: self._as_numbers(name, cells[name]) if name in numbers else cells[name] for name in columns}
+            {name: self._as_numbers(name, trimmed[name]) if name in numbers else trimmed[name] for name in columns}
         )
         if digests:  # of the text, since a number column is parsed in some blocks and not in others
-            table = with_digests(table, cells)
+            table = with_digests(table, trimmed)
         if problems.null_count < len(problems):
             table = table.append_column(PROBLEM_COLUMN, problems)
         blank = pc.sum(is_blank).as_py() or 0
@@ -181,7 +179,7 @@ class DelimitedFile:
         return pc.ascii_trim_whitespace(column)
 
     def _check_line_breaks(self, name: str, column: Any) -> None:
-        """After a stray quote, the following rows read as the rest of one cell."""
+        """Count the line breaks in cells, and refuse a cell that swallowed the rows after a stray quote."""
         if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
             return
         for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
@@ -195,7 +193,7 @@ class DelimitedFile:
                 )
 
     def _as_numbers(self, name: str, column: Any) -> Any:
-        """As floats if all cells are plain numbers. If not, as text, for the decoder to judge cell by cell."""
+        """Parse a column if all its cells are plain numbers. If not, leave it to the decoder, cell by cell."""
         if self.dialect.decimal == ",":  # a dot then groups thousands, and must not pass for a decimal point
             column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
         with suppress(pa.ArrowInvalid):
@@ -214,7 +212,7 @@ class DelimitedFile:
 
 
 def _with_ragged_rows(block: Any, ragged: deque[tuple[int, str | None]], done: int) -> tuple[Any, Any]:
-    """The block with a null row in the place of each ragged one, and a column that says what was wrong."""
+    """Return the block with a null row in the place of each ragged one, and a column that says what was wrong."""
     problems: dict[int, str | None] = {}
     while ragged and ragged[0][0] - done <= len(block) + len(problems):
         row, problem = ragged.popleft()

@@ -1,19 +1,17 @@
 """How a delimited file is laid out, as DuckDB's sniffer reads its first lines."""
 
-import csv
 import io
 import re
 import tempfile
-from collections import Counter
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
 import duckdb
 
 from stream_learner.core.errors import DataError
 from stream_learner.events.files.options import FileOptions
+from stream_learner.events.files.rows import cells, first_rows
 
 _NONE = "(empty)"
 USUAL_SEPARATORS = ",;\t|"
@@ -21,17 +19,19 @@ _ROWS_TO_COMPARE = 100
 _SURE_DECIMAL_COMMA = re.compile(r"\d,(\d{1,2}|\d{4,})\b|\b0,\d")
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
+    """The conventions of one delimited file."""
+
     separator: str
-    quote: str
+    quote: str  # "" for none
     escape: str | None
-    skip_rows: int
+    skip_rows: int  # above the header
     looks_headed: bool
     decimal: str
 
 
 def _sniff(path: Path, **given: Any) -> dict[str, Any] | None:
+    """Return what DuckDB's `sniff_csv` finds, or None if no dialect fits."""
     given = {name: value for name, value in given.items() if value is not None}
     arguments = "".join(f", {name} = ${name}" for name in given)
     try:
@@ -49,14 +49,14 @@ def _decimal_columns(found: dict[str, Any] | None) -> int:
 
 
 def _quote(sniffed: str, sample: str) -> str:
-    """A sample without any says nothing of the rest of the file, where the usual one is assumed."""
+    """Return the quote character. If the sample has none at all, the rest of the file may use the usual one."""
     if sniffed != _NONE:
         return sniffed
     return "" if '"' in sample else '"'
 
 
 def with_even_header(sample: str, options: FileOptions) -> tuple[str, bool]:
-    r"""The sample with its header as wide as its rows, and whether only the rows end with a spare separator.
+    r"""Return the sample with its header as wide as its rows, and whether only the rows end with a spare separator.
 
     Some programs write a last separator on the header alone, or on the rows alone, which misleads the sniffer.
 
@@ -65,28 +65,27 @@ def with_even_header(sample: str, options: FileOptions) -> tuple[str, bool]:
     """
     lines, skipped = io.StringIO(sample).readlines(), options.skip_rows or 0
     for separator in options.separator or USUAL_SEPARATORS:
-        reader = csv.reader(lines[skipped:], delimiter=separator)
-        try:
-            rows = [(row, skipped + reader.line_num - 1) for row in islice(filter(any, reader), _ROWS_TO_COMPARE)]
-        except csv.Error:
+        rows = [row for row in first_rows(lines[skipped:], separator, '"') if row.text.strip(separator + '"')]
+        widths = [row.width for row in rows[:_ROWS_TO_COMPARE]] or [0]
+        width = mode(reversed(widths))  # in a tie, the last row's wins
+        if not (above := rows[: widths.index(width)]):
             continue
-        widths = Counter(len(row) for row, _ in reversed(rows))  # in a tie, the last row's wins
-        width = max(widths, key=widths.__getitem__, default=0)
-        first = next((index for index, (row, _) in enumerate(rows) if len(row) == width), 0)
-        if first == 0 or sum(map(bool, rows[first - 1][0])) < 2:  # nothing above the rows, or only a title
+        header, line = cells(above[-1], separator, '"'), skipped + above[-1].end - 1
+        if sum(map(bool, header)) < 2:  # only a title
             continue
-        header, line = rows[first - 1]
         text = lines[line].rstrip("\n")
         if len(header) == width + 1 and not header[-1].strip():
             lines[line] = text.rpartition(separator)[0] + "\n"
             return "".join(lines), False
-        if len(header) == width - 1 and not any(row[-1].strip() for row, _ in rows if len(row) == width):
+        last_cells = (cells(row, separator, '"')[-1].strip() for row in rows[: len(widths)] if row.width == width)
+        if len(header) == width - 1 and not any(last_cells):
             lines[line] = text + separator + "\n"
             return "".join(lines), True
     return sample, False
 
 
 def sniff(sample: str, options: FileOptions, name: str) -> Dialect:
+    """Find the dialect of a file from its first lines, as far as the options do not give it."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sample.csv")
         path.write_text(sample, encoding="utf-8", newline="\n")

@@ -18,7 +18,7 @@ DIGEST_COLUMN = "\0digest"  # where a file reader puts them, since it leaves out
 
 @kernel
 def _hash_rows(data: Array, starts: Array, digests: Array) -> None:
-    """`starts` is [columns, rows]. Going down each column lets the processor hash several rows at once."""
+    """Hash each row. `starts` is [columns, rows]: going down a column lets the processor hash several at once."""
     digests[:] = np.uint64(SEED)
     for column in starts:
         for row in range(len(digests)):
@@ -34,12 +34,12 @@ def _row_digests(columns: Mapping[str, Any], length: int) -> Array:
 
 
 def with_digests(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
-    """The table with the digest of each row of `columns`, which are all that its file has."""
+    """Return the table with the digest of each row of `columns`, which are all that its file has."""
     return table.append_column(DIGEST_COLUMN, pa.array(_row_digests(columns, len(table))))
 
 
 def event_digests(events: Any, id_field: str) -> Array | None:
-    """Of records, dicts or a table. None where no event can have an id."""
+    """Return the digests of records, dicts or a table, or None if no event can have an id."""
     if isinstance(events, list):
         try:
             return np.fromiter(map(hash, events), np.int64, len(events))

@@ -30,7 +30,7 @@ _RECORDS_TO_CHECK = 1000
 
 
 def _repetitive_texts(metadata: Any) -> list[str]:
-    """The text columns of a Parquet file that have so few values that they are best read as dictionaries."""
+    """List a Parquet file's text columns that have so few values that they are best read as dictionaries."""
     parts = map(metadata.row_group(0).column, range(metadata.num_columns)) if metadata.num_row_groups else ()
     return [
         part.path_in_schema
@@ -72,7 +72,7 @@ class EventFile(ExitStack):
             copy.writelines(blocks)
 
     def _opening(self, start: bytes) -> str:
-        """The first text, without white space."""
+        """Return the start of the file as text, without white space."""
         return "".join(start[:_OPENING_BYTES].decode(self._options.codec, "ignore").split())
 
     def _find_format(self) -> None:
@@ -81,7 +81,7 @@ class EventFile(ExitStack):
                 start = stream.read(_OPENING_BYTES)
             opening = self._opening(start)
             self._is_array = opening.startswith(("[{", "[]"))
-            suffixes = [suffix.lower() for suffix in self._path.suffixes]
+            has_json_suffix = {".json", ".jsonl", ".ndjson"}.intersection(map(str.lower, self._path.suffixes))
             if start.startswith(b"PAR1"):
                 import pyarrow.parquet
 
@@ -91,21 +91,19 @@ class EventFile(ExitStack):
                 )
             elif start.startswith(b"PK\x03\x04"):
                 raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
-            elif not (self._is_array or opening.startswith("{")) and {".json", ".jsonl", ".ndjson"}.isdisjoint(
-                suffixes
-            ):
+            elif not (self._is_array or opening.startswith("{") or has_json_suffix):
                 self._delimited = DelimitedFile(self.name, self._open, self._options, self._wanted)
 
     @property
     def columns(self) -> list[str] | None:
-        """None for JSON, whose records need not agree."""
+        """The names of the columns, or None for JSON, whose records need not agree."""
         if self._delimited:
             return self._delimited.names
         return self._parquet.schema_arrow.names if self._parquet else None
 
     @property
     def notes(self) -> list[str]:
-        """What was passed over without being an event."""
+        """Warnings about what was passed over without being an event."""
         if not self._delimited:
             return []
         counts = {
@@ -123,6 +121,7 @@ class EventFile(ExitStack):
         return self._fraction
 
     def require(self, fields: list[str]) -> None:
+        """Raise `DataError` if the file lacks one of these fields."""
         if self.columns is not None:
             advice = " (if that is not its header, give --skip-rows or --separator)" if self._delimited else ""
             require_fields(fields, self.columns, self.name, advice)
@@ -132,17 +131,17 @@ class EventFile(ExitStack):
         for record in next(self.chunks(), [])[:_RECORDS_TO_CHECK]:
             with suppress(Unreadable):
                 keys.update(parse_object(record))
-        strangers = keys.difference(self._wanted, map(root, self._wanted))
+        unknown = keys.difference(self._wanted, map(root, self._wanted))
         for field in fields:
-            if keys.isdisjoint((field, root(field))) and (hint := suggestion(field, strangers, sure=True)):
+            if keys.isdisjoint((field, root(field))) and (hint := suggestion(field, unknown, sure=True)):
                 raise DataError(f"{self.name} has no field {field!r}{hint}")
 
     def portions(self) -> Iterator[None]:
-        """Stops each time that `chunks` has new events to read, which for a file is once."""
+        """Yield each time that `chunks` has new events to read, which for a file is once."""
         yield
 
     def chunks(self, numbers: Collection[str] = (), every_column: bool = False, digests: bool = False) -> Iterator[Any]:
-        """Arrow tables or lists of JSON records, from the start of the file. None of them is empty.
+        """Yield Arrow tables or lists of JSON records, from the start of the file. None of them is empty.
 
         `numbers` names the number fields. With `digests`, a table also holds a hash of each whole row of the file.
         """
@@ -181,7 +180,7 @@ class EventFile(ExitStack):
                 yield list(filter(None, map(bytes.strip, chunk)))
 
     def _array_items(self, text: bytes) -> list[bytes]:
-        """An array is held in memory whole."""
+        """Split a JSON array, which is held in memory whole, into its records."""
         try:
             return list(map(bytes, msgspec.json.decode(text.removeprefix(codecs.BOM_UTF8), type=list[msgspec.Raw])))
         except (msgspec.DecodeError, RecursionError) as error:
@@ -193,6 +192,7 @@ class EventFile(ExitStack):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn the errors of decoding and decompression into messages that name the file."""
         try:
             yield
         except UnicodeError:

@@ -8,6 +8,8 @@ from stream_learner.core.errors import DataError
 
 @dataclass(frozen=True)
 class FileOptions:
+    """The options for reading a file. Whatever is None is found from the file itself."""
+
     separator: str | None = None
     skip_rows: int | None = None
     decimal: str | None = None
@@ -30,5 +32,6 @@ class FileOptions:
 
     @property
     def codec(self) -> str:
+        """Python's name for the encoding. That of UTF-8 drops a byte order mark."""
         name = codecs.lookup(self.encoding).name
         return "utf-8-sig" if name == "utf-8" else name

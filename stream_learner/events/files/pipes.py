@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import select
 import stat
 import sys
@@ -11,11 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Self
 
-from stream_learner.core import limits
 from stream_learner.core.errors import DataError
 from stream_learner.events.files.dialect import USUAL_SEPARATORS
 from stream_learner.events.files.event_file import EventFile
 from stream_learner.events.files.options import FileOptions
+from stream_learner.events.files.rows import end_of_rows
 
 _PORTION_BYTES = 1 << 20
 _MOST_TITLE_LINES = 10
@@ -23,7 +22,7 @@ _NOT_LINES = (b"\x1f\x8b", b"PAR1", b"PK\x03\x04")  # how gzip, Parquet and zip 
 
 
 def is_pipe(path: Path) -> bool:
-    """Whether the input is a pipe, a socket or a terminal. Standard input can also be a redirected file."""
+    """Say whether the input is a pipe, a socket or a terminal. Standard input can also be a redirected file."""
     try:
         return not stat.S_ISREG(os.stat(sys.stdin.fileno() if str(path) == "-" else path).st_mode)  # noqa: PTH116
     except OSError:
@@ -31,27 +30,13 @@ def is_pipe(path: Path) -> bool:
 
 
 def _arrivals(source: IO[bytes]) -> Iterator[bytes]:
-    """What has been written since the last one, as soon as there is any."""
+    """Yield whatever has been written since the last time, as soon as there is any."""
     while portion := os.read(source.fileno(), _PORTION_BYTES):
         while len(portion) < _PORTION_BYTES and select.select([source], [], [], 0)[0]:
             if not (more := os.read(source.fileno(), _PORTION_BYTES)):
                 break
             portion += more
         yield portion
-
-
-def _end_of_rows(text: bytes, separators: str, quote: str) -> int:
-    r"""Where the last whole row ends. A line break in a quoted cell ends none.
-
-    >>> _end_of_rows(b'a,5" nail\nb,"two\nli', ",", '"')
-    10
-    """
-    if not quote or len(text) > limits.RECORD_BYTES:
-        return text.rfind(b"\n") + 1
-    in_cell = f"[^\n{re.escape(separators)}]"
-    quoted = f"(?<!{in_cell}){quote}(?:[^{quote}]++|{quote}{quote})*+{quote}"
-    rows = re.match(f"(?:(?:[^{quote}\n]++|{quoted}|(?<={in_cell}){quote})*+\n)*+".encode(), text)
-    return rows.end() if rows else 0
 
 
 class EventPipe(EventFile):
@@ -82,13 +67,13 @@ class EventPipe(EventFile):
         return self
 
     def _has_lines(self, start: bytes) -> bool:
-        """Whether a line feed ends each event of what begins like this."""
+        """Say whether input that begins like this has a line feed after each event."""
         opening = self._opening(start)
         is_wide = not "a\n".encode(self._options.encoding).endswith(b"a\n")  # as UTF-16 is
         return not (is_wide or start.startswith(_NOT_LINES) or opening.startswith(("[{", "[]")) or opening == "[")
 
     def _shows_format(self) -> bool:
-        """JSON does from its first line. Delimited text needs its header and a row, which may follow a title."""
+        """Say whether enough has come to tell the format: a line of JSON, or a header and a row after any title."""
         lines = self._portion.count(b"\n")
         try:
             self._find_format()
@@ -102,13 +87,11 @@ class EventPipe(EventFile):
         return has_header and lines > self._delimited.lines_before_data
 
     def _rows_end(self) -> int:
-        """Of the text that has come. Until the dialect is known, any usual one is assumed."""
-        separators, quote = self._options.separator or USUAL_SEPARATORS, self._options.quote
-        if self._delimited:
-            separators, quote = self._delimited.dialect.separator, self._delimited.dialect.quote
-        elif self._is_json:
-            quote = ""
-        return _end_of_rows(self._unfinished, separators, '"' if quote is None else quote)
+        """Return where the last whole row ends in what has come. Until the dialect is known, any usual one counts."""
+        if table := self._delimited:
+            return end_of_rows(self._unfinished, table.dialect.separator, table.dialect.quote, len(table.names))
+        quote = "" if self._is_json else '"' if self._options.quote is None else self._options.quote
+        return end_of_rows(self._unfinished, self._options.separator or USUAL_SEPARATORS, quote, width=1)
 
     def _take_rows(self) -> bytes:
         end = self._rows_end()

@@ -19,6 +19,8 @@ _MOST_CANDIDATES = 1000
 
 
 class Trial(NamedTuple):
+    """One candidate's changes to the settings, and how well it did in validation."""
+
     changes: dict[str, Any]
     loss: float  # the mean over the splits
     standard_error: float
@@ -26,12 +28,13 @@ class Trial(NamedTuple):
 
     @property
     def row(self) -> dict[str, Any]:
+        """The trial as a line of the command's output."""
         features = {} if self.coefficients is None else {"features": len(self.coefficients)}
         return self.changes | {"loss": self.loss, "standard_error": self.standard_error} | features
 
 
 def with_changes(config: ModelConfig, changes: dict[str, Any]) -> ModelConfig:
-    """The configuration with other settings for its first model."""
+    """Return the configuration with other settings for its first model."""
     content = config.model_part()
     name, settings = next(iter(config.models.items()))
     given = settings.model_dump(exclude_unset=True)
@@ -48,13 +51,14 @@ def with_changes(config: ModelConfig, changes: dict[str, Any]) -> ModelConfig:
 
 
 def grid(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """List every combination of some settings' values."""
     if np.prod([len(choices) for choices in values.values()], dtype=float) > _MOST_CANDIDATES:
         raise ConfigError(f"a grid may have up to {_MOST_CANDIDATES:,} combinations")
     return [dict(zip(values, combination, strict=True)) for combination in product(*values.values())]
 
 
 def path(config: ModelConfig) -> list[dict[str, Any]]:
-    """Falling penalties, from one that leaves no standardised column any weight."""
+    """List falling penalties, from one that leaves no standardised column any weight."""
     alpha = getattr(next(iter(config.models.values())), "alpha", None)
     if alpha is None:
         raise ConfigError("a regularisation path needs a first model of kind logistic or linear")
@@ -63,12 +67,14 @@ def path(config: ModelConfig) -> list[dict[str, Any]]:
 
 
 def candidates(config: ModelConfig, all_changes: list[dict[str, Any]]) -> dict[str, LearnerSettings]:
+    """Return the first model's settings under each set of changes, named by its number."""
     return {
         str(at): next(iter(with_changes(config, changes).models.values())) for at, changes in enumerate(all_changes)
     }
 
 
 def trials(all_changes: list[dict[str, Any]], scorecards: dict[str, list[Scorecard]]) -> list[Trial]:
+    """Sum up each candidate's scorecards, which are in the order of `all_changes`."""
     found = []
     for changes, cards in zip(all_changes, scorecards.values(), strict=True):
         losses = np.array([card.loss for card in cards])
@@ -78,7 +84,7 @@ def trials(all_changes: list[dict[str, Any]], scorecards: dict[str, list[Scoreca
 
 
 def with_coefficients(found: list[Trial], config: ModelConfig, source: Source, schedule: Schedule) -> list[Trial]:
-    """A multiclass feature stands for its largest coefficient."""
+    """Fit each trial's settings on all events, and add the coefficients."""
     described = []
     for pipeline in pipelines(config, candidates(config, [trial.changes for trial in found])):
         fit(pipeline, source, schedule)
@@ -87,23 +93,23 @@ def with_coefficients(found: list[Trial], config: ModelConfig, source: Source, s
 
 
 def not_zero(coefficients: dict[str, Any]) -> dict[str, float]:
+    """Return the coefficients other than 0, largest first. With several classes, a feature has its largest one."""
     by_class = [value for value in coefficients.values() if isinstance(value, dict)] or [coefficients]
     pairs = sorted((pair for values in by_class for pair in values.items() if pair[1]), key=lambda pair: abs(pair[1]))
     return dict(reversed(dict(pairs).items()))
 
 
-def best(found: list[Trial]) -> Trial:
-    return min(found, key=lambda trial: trial.loss)
+def choose(found: list[Trial], most_features: int | None) -> Trial:
+    """Choose the trial with the lowest loss, or on a path the strongest penalty within one standard error of that.
 
-
-def within_one_standard_error(found: list[Trial]) -> Trial:
-    """The strongest penalty whose loss is that close to the best."""
-    return next(trial for trial in found if trial.loss <= best(found).loss + best(found).standard_error)
-
-
-def keeping(found: list[Trial], features: int) -> Trial:
-    """The weakest penalty that leaves no more than this many features."""
-    sparse_enough = [trial for trial in found if len(trial.coefficients or ()) <= features]
+    With `most_features`, choose the weakest penalty that leaves no more than so many.
+    """
+    best = min(found, key=lambda trial: trial.loss)
+    if best.coefficients is None:
+        return best
+    if most_features is None:
+        return next(trial for trial in found if trial.loss <= best.loss + best.standard_error)
+    sparse_enough = [trial for trial in found if len(trial.coefficients or ()) <= most_features]
     if not sparse_enough:
-        raise ConfigError(f"no penalty leaves as few as {features} features; only an alpha above 0 drops any")
+        raise ConfigError(f"no penalty leaves as few as {most_features} features; only an alpha above 0 drops any")
     return sparse_enough[-1]

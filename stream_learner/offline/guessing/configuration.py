@@ -1,222 +1,64 @@
-"""A first configuration, guessed from a file's events."""
+"""Writing a first configuration for a file."""
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from collections.abc import Callable
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from stream_learner.config.base import is_usable_field
 from stream_learner.config.loading import validate
-from stream_learner.core.errors import DataError, suggestion
+from stream_learner.core.errors import DataError
 from stream_learner.events.files.event_file import EventFile
-from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN
-from stream_learner.events.formats.json_records import parse_object
-from stream_learner.events.rejections import Unreadable
-from stream_learner.events.values import as_number, as_text
+from stream_learner.events.values import as_text
+from stream_learner.learners.registry import learner_class
+from stream_learner.offline.guessing.schema import Schema, infer_schema
 from stream_learner.offline.guessing.table_size import suitable_bits
 from stream_learner.pipeline.config import Config
-from stream_learner.tasks.labels import class_key
-
-_SAMPLE_EVENTS = 10_000
-_LABEL_SPELLINGS = 2_000
-_MOST_NUMBERED_CLASSES = 20
-_CODE_NAME = re.compile(r"(^|[_. -])(id|zip|zipcode|postcode|code)$|[a-z]I[dD]$", re.ASCII)
-_POSITIVE_WORDS = ("1", "yes", "y", "t", "positive", "pos")
-_NEGATIVE_WORDS = ("0", "no", "n", "f", "negative", "neg")
+from stream_learner.tasks.binary import Binary
+from stream_learner.tasks.registry import TASKS
 
 
-@dataclass
-class Guess:
-    features: dict[str, list[str]] = field(default_factory=lambda: {"number": [], "category": [], "text": []})
-    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
-    label: dict[str, Any] | None = None
-    bits: int | None = None  # where the default is too few
+def _quoted(value: Any) -> str:
+    """Write a value as JSON, which any YAML reader takes as it is, without YAML's own line breaks."""
+    return re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda m: ascii(m[0])[1:-1], json.dumps(value, ensure_ascii=False))
 
 
-def _flattened(event: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in event.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None and value != "":
-            yield f"{prefix}{key}", value
-
-
-def _events(chunk: Any) -> Iterator[dict[str, Any]]:
-    for record in chunk if isinstance(chunk, list) else chunk.to_pylist():
-        with suppress(Unreadable, RecursionError):
-            if PROBLEM_COLUMN not in (event := dict(_flattened(parse_object(record)))):
-                yield event
-
-
-def _numbers(values: list[Any]) -> list[float] | None:
-    """The values as numbers, if nearly all of them are."""
-    numbers, others = [], 0
-    for value in values:
-        try:
-            numbers.append(as_number(value.replace(",", ".", 1) if isinstance(value, str) else value))
-        except Unreadable:
-            others += 1
-    known = [number for number in numbers if number is not None]
-    return known if known and others <= 0.02 * len(values) else None
-
-
-def _kind(name: str, values: list[Any]) -> tuple[str | None, str]:
-    """A field's kind, or None and why it is left out."""
-    if not is_usable_field(name):
-        return None, "its name cannot be used"
-    if not values:
-        return None, "empty in the sample"
-    if any(isinstance(value, list) for value in values):
-        items = [item for value in values if isinstance(value, list) for item in value]
-        return (
-            (None, "lists of lists or objects") if any(isinstance(i, list | dict) for i in items) else ("category", "")
-        )
-    values = [value for value in values if value != "NA"]  # a gap among numbers, and a value like any other in text
-    if not values:
-        return "category", ""
-    texts = list(map(str, values))
-    is_unique = len(set(texts)) == len(texts) >= 20
-    numbers = None if {text.lower() for text in texts} <= {"true", "false"} else _numbers(values)
-    is_code = _CODE_NAME.search(name) or _CODE_NAME.search(name.lower()) or any(re.fullmatch(r"0\d+", t) for t in texts)
-    if numbers and not is_code:
-        counts_rows = is_unique and numbers[0] in (0, 1) and all(b - a == 1 for a, b in pairwise(numbers))
-        return (None, "numbers the rows") if counts_rows else ("number", "")
-    if sum(len(text.split()) for text in texts) > 3 * len(texts) and len(set(texts)) > min(50, len(texts) / 2):
-        return "text", ""
-    return (None, "differs in every event") if is_unique else ("category", "")
-
-
-def _na_is_a_gap(others: list[str]) -> bool:
-    """Beside numbers, yes and no, or just two words, "NA" is no label. Beside codes such as EU, it is a class."""
-    if _numbers(others) or all(key.lower() in (*_POSITIVE_WORDS, *_NEGATIVE_WORDS) for key in others):
-        return True
-    return len(set(map(str.lower, others))) <= 2 and not all(map(str.isupper, others))
-
-
-def _with_class_left_out(name: str, value: Any) -> dict[str, Any]:
-    """For a label that is either this value or absent, as where proto3 JSON leaves out false."""
-    is_true = str(class_key(value)).lower() in ("1", "yes")
-    negative, positive = (False, True) if is_true else (f"not {value}", value)
-    return {"field": name, "task": "binary", "missing": negative, "classes": [negative, positive]}
-
-
-def _label(name: str, spellings: Counter[Any]) -> dict[str, Any]:
-    """`spellings` counts the events without a label under None."""
-    counts: Counter[str] = Counter()
-    spelled: dict[str, Any] = {}
-    for value, count in spellings.most_common():
-        if key := class_key(value):
-            counts[key] += count
-            spelled.setdefault(key, value.strip() if isinstance(value, str) else value)
-    if "NA" in counts and _na_is_a_gap([key for key in counts if key != "NA"]):
-        del counts["NA"]
-    if len({key.lower() for key in counts}) == 1 and counts.total() < spellings.total():
-        ((key, _),) = counts.most_common(1)
-        if key.lower() not in _NEGATIVE_WORDS:
-            return _with_class_left_out(name, spelled[key])
-    if len({key.lower() for key in counts}) == 2 < len(counts):  # "Yes" beside "yes"
-        counts = Counter({key.lower(): counts[key] for key in reversed(counts)})
-        spelled = {key.lower(): value for key, value in reversed(spelled.items())}
-    if len(counts) < 2:
-        raise DataError(f"the label {name!r} has fewer than two values, so there is nothing to learn")
-    if len(counts) == 2:
-        order = sorted(counts, key=lambda key: (key.lower() in _POSITIVE_WORDS, -counts[key], key))
-        return {"field": name, "task": "binary", "classes": [spelled[key] for key in order]}
-    numbers = _numbers(list(counts))
-    if numbers and (len(counts) > _MOST_NUMBERED_CLASSES or not all(number.is_integer() for number in numbers)):
-        return {"field": name, "task": "regression"}
-    return {"field": name, "task": "multiclass", "classes": [spelled[key] for key in sorted(counts)]}
-
-
-def _label_spellings(file: EventFile, label: str) -> Counter[Any]:
-    """From the whole file, which may be sorted by its label."""
-    spellings: Counter[Any] = Counter()
-    for chunk in file.chunks():
-        is_column = not isinstance(chunk, list) and label in chunk.column_names
-        values = chunk[label].to_pylist() if is_column else [event.get(label) for event in _events(chunk)]
-        spellings.update(value if isinstance(value, str | int | float) and value != "" else None for value in values)
-        if len(spellings) > _LABEL_SPELLINGS:
-            break
-    return spellings
-
-
-def _guess(file: EventFile, label: str | None) -> Guess:
-    columns: dict[str, list[Any]] = defaultdict(list)
-    sample = (event for chunk in file.chunks(every_column=True) for event in _events(chunk[:_SAMPLE_EVENTS]))
-    for event in islice(sample, _SAMPLE_EVENTS):
-        for name, value in event.items():
-            columns[name].append(value)
-    flat = [
-        name for name in file.columns or () if name in columns or not any(c.startswith(f"{name}.") for c in columns)
-    ]
-    result = Guess()
-    if label:
-        file.require([label])
-        if (spellings := _label_spellings(file, label)).keys() <= {None}:
-            raise DataError(f"no event in {file.name} has the label {label!r}{suggestion(label, columns)}")
-        result.label = _label(label, spellings)
-    for name in dict.fromkeys([*flat, *columns]):
-        kind, reason = (None, "the event's id") if name == "id" else _kind(name, columns[name])
-        if name != label and kind:
-            result.features[kind].append(name)
-        elif name != label:
-            result.left_out[name] = reason
-    return result
-
-
-def _as_yaml(name: str, found: Guess) -> str:
-    """Every name is written as a JSON string, which any YAML reader takes as text."""
-
-    def quoted(value: Any) -> str:
-        return re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda m: ascii(m[0])[1:-1], json.dumps(value, ensure_ascii=False))
-
-    lines = [f"name: {quoted(name)}", "features:"]
-    lines += [f"  {kind}: {quoted(fields)}" for kind, fields in found.features.items() if fields]
-    lines += [f"  # Left out: {quoted(field)} ({reason})" for field, reason in found.left_out.items()]
-    lines += [f"  bits: {found.bits}  # for the number of distinct values in the file"] if found.bits else []
-    models = {"segments": "{kind: kmeans, k: 8}"}
-    if found.label:
-        lines += ["label:", *(f"  {key}: {quoted(value)}" for key, value in found.label.items())]
-        lines[-1] += "  # negative first" if found.label["task"] == "binary" else ""
-        supervised = {"main": "{kind: logistic}", "bayes": "{kind: naive_bayes}"}
-        if found.label["task"] == "regression":
-            supervised = {"main": "{kind: linear}"}
-        models = supervised | models
-    lines += ["models:  # the first one answers", *(f"  {model}: {settings}" for model, settings in models.items())]
-    lines += [
-        "kafka:",
-        '  brokers: "localhost:9092"',
-        f'  events: "{name}.events"',
-        f'  predictions: "{name}.predictions"',
-    ]
+def _as_yaml(name: str, schema: Schema, bits: int | None = None) -> str:
+    lines = [f"name: {_quoted(name)}", "features:"]
+    lines += [f"  {kind}: {_quoted(fields)}" for kind, fields in schema.features.items() if fields]
+    lines += [f"  # Left out: {_quoted(field)} ({reason})" for field, reason in schema.left_out.items()]
+    lines += [f"  bits: {bits}  # for the number of distinct values in the file"] if bits else []
+    models = []
+    if schema.label:
+        task = TASKS[schema.label["task"]]
+        lines += ["label:", *(f"  {key}: {_quoted(value)}" for key, value in schema.label.items())]
+        lines[-1] += "  # negative first" if task is Binary else ""
+        models.append(f"  main: {{kind: {task.default_kind}}}")
+        if task.name in learner_class("naive_bayes").tasks:
+            models.append("  bayes: {kind: naive_bayes}")
+    lines += ["models:  # the first one answers", *models, "  segments: {kind: kmeans, k: 8}"]
+    lines += ["kafka:", '  brokers: "localhost:9092"']
+    lines += [f'  {topic}: "{name}.{topic}"' for topic in ("events", "predictions")]
     return "\n".join([*lines, 'redis: "redis://localhost:6379/0"', ""])
 
 
 def guess_config(
     file: EventFile, name: str, label: str | None, warn: Callable[[list[str]], None] = lambda lines: None
 ) -> str:
-    """The text of a valid configuration for the file."""
-    found, name = _guess(file, label), name.strip("-")[:100] or "events"
-    if not any(found.features.values()):
+    """Return the YAML text of a valid configuration for the file."""
+    schema, name = infer_schema(file, label), name.strip("-")[:100] or "events"
+    if not any(schema.features.values()):
         raise DataError(f"{file.name} has no field to learn from")
-    content = YAML(typ="safe", pure=True).load(_as_yaml(name, found))
-    config = validate(Config, content, f"no configuration fits {file.name}")
-    if (bits := suitable_bits(config, file)) > config.features.bits:
-        found.bits = bits
-    if found.label and "missing" in found.label:
-        warn(
-            [
-                f"only one class has a label: {label!r} is {as_text(found.label['classes'][1])!r} or absent, so "
-                "label.missing takes an absent one for the other class; check that this is what it means"
-            ]
+    content = YAML(typ="safe", pure=True).load(_as_yaml(name, schema))
+    bits = suitable_bits(validate(Config, content, f"no configuration fits {file.name}"), file)
+    if schema.label and "missing" in schema.label:
+        warning = (
+            f"only one class has a label: {label!r} is {as_text(schema.label['classes'][1])!r} or absent, so "
+            "label.missing takes an absent one for the other class; check that this is what it means"
         )
-    return _as_yaml(name, found)
+        warn([warning])
+    return _as_yaml(name, schema, bits)
 
 
 configuration = guess_config  # OLD NAME

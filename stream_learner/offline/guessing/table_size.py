@@ -11,12 +11,12 @@ from stream_learner.events.files.event_file import EventFile
 from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.pipeline import Pipeline
 
-_ROOMY_LOAD = 0.3
+_TARGET_LOAD = 0.3
 _CLASSES_A_SLOT = 4  # in the default model
 
 
 def _distinct_tokens(config: ModelConfig, file: EventFile) -> float:
-    """Estimated from how much of the largest table they fill (linear counting; Whang et al., 1990)."""
+    """Estimate their number from how much of the largest table they fill (linear counting; Whang et al., 1990)."""
     features = config.features.model_copy(update={"number": ()})
     if not features.fields:
         return 0
@@ -37,10 +37,10 @@ def _fits(config: ModelConfig, bits: int) -> bool:
     return True
 
 
-def suitable_bits(config: ModelConfig, file: EventFile) -> int:
-    """Enough to leave the table roomy after the whole file. Never fewer than now, nor more than the models can take."""
+def suitable_bits(config: ModelConfig, file: EventFile) -> int | None:
+    """Return enough bits for the whole file, as far as the models can take them, or None to keep the present number."""
     classes = len(config.label.classes or ()) if config.label else 0
     slots_a_token = max(math.ceil(classes / _CLASSES_A_SLOT), 1)
-    slots = slots_a_token * _distinct_tokens(config, file) / -math.log1p(-_ROOMY_LOAD)
+    slots = slots_a_token * _distinct_tokens(config, file) / -math.log1p(-_TARGET_LOAD)
     wanted = min(math.ceil(math.log2(max(slots, 1))), limits.BITS)
-    return next((bits for bits in range(wanted, config.features.bits, -1) if _fits(config, bits)), config.features.bits)
+    return next((bits for bits in range(wanted, config.features.bits, -1) if _fits(config, bits)), None)

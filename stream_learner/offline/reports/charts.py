@@ -1,169 +1,199 @@
-"""Each function draws one chart on matplotlib axes."""
+"""Each function describes one chart in plotly.js's JSON. Users' text must go through `_text`."""
 
-from typing import Any
+import html
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from stream_learner.core.jit import Array
-from stream_learner.core.text import printable
+from stream_learner.core.text import printable, short
 from stream_learner.metrics.ranking import Ranking
 from stream_learner.metrics.trace import LossCurve
 from stream_learner.offline.fitting.selection import Trial
 
-_GUIDE = {"color": "0.6", "linestyle": ":", "linewidth": 1}
 _POINTS, _BARS, _CLASSES, _NAMED_LINES = 500, 15, 20, 8
+_LABEL_LENGTH, _HOVER_LENGTH = 28, 50
+_COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #7f7f7f #bcbd22 #17becf".split()  # noqa: SIM905
+_BLUE, _ORANGE, _GREY = _COLOURS[0], _COLOURS[1], "#bbb"
+_COEFFICIENT = "coefficient, on scaled features"
 
 
-def name(text: str) -> str:
-    return printable(text if len(text) <= 28 else text[:27] + "…")
+class Chart(NamedTuple):
+    """The title of a chart, and what report.js hands to plotly."""
+
+    title: str
+    traces: list[dict[str, Any]]
+    xaxis: dict[str, Any]
+    yaxis: dict[str, Any]
+    guides: Sequence[dict[str, Any]] = ()  # dotted lines, as plotly's shapes
 
 
-def _thinned(*columns: Array) -> list[Array]:
-    kept = np.unique(np.linspace(0, len(columns[0]) - 1, _POINTS).astype(int))
-    return [column[kept] for column in columns]
+def _text(text: str, length: int = _LABEL_LENGTH) -> str:
+    """Shorten users' text, and escape what plotly would read as markup, as a template or as TeX.
+
+    >>> _text("<b>%{x} & $y$")
+    '&lt;b&gt;&#37;{x} &amp; &#36;y&#36;'
+    """
+    text = printable(text if len(text) <= length else text[: length - 1] + "…").encode(errors="replace").decode()
+    return html.escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
 
 
-def roc(axes: Any, ranking: Ranking) -> None:
-    axes.plot(
-        *_thinned(*(np.r_[0, np.cumsum(counts)] / counts.sum() for counts in (ranking.negatives, ranking.positives)))
-    )
-    axes.plot([0, 1], [0, 1], **_GUIDE)
-    axes.set(xlabel="false positive rate", ylabel="true positive rate")
+def _axis(title: str, **settings: Any) -> dict[str, Any]:
+    return {"title": {"text": title, "standoff": 8, "font": {"size": 12}}, **settings}
 
 
-def precision_recall(axes: Any, ranking: Ranking) -> None:
-    axes.plot(
-        *_thinned(np.cumsum(ranking.positives) / ranking.positives.sum(), ranking.precisions), drawstyle="steps-pre"
-    )
-    axes.axhline(ranking.precisions[-1], **_GUIDE)
-    axes.set(xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+def _named_axis(title: str, names: Iterable[str], **settings: Any) -> dict[str, Any]:
+    """Name the positions 0, 1, 2 and so on. As values, names would be parsed, and equal ones would be merged."""
+    labels = [_text(name) for name in names]
+    return _axis(title, tickvals=np.arange(len(labels)), ticktext=labels, **settings)
 
 
-def calibration(axes: Any, ranking: Ranking) -> None:
+def _hover(names: Iterable[str], values: Iterable[float]) -> dict[str, Any]:
+    texts = [f"{_text(name, _HOVER_LENGTH)}: {short(value)}" for name, value in zip(names, values, strict=True)]
+    return {"hovertext": texts, "hoverinfo": "text"}
+
+
+def _in_legend(name: str) -> dict[str, Any]:
+    return {"name": _text(name), "showlegend": True}
+
+
+def _dots(x: Array, y: Array, **marker: Any) -> dict[str, Any]:
+    return {"x": x, "y": y, "mode": "markers", "marker": {"size": 4, **marker}}
+
+
+def _thinned_line(x: Array, y: Array, **line: Any) -> dict[str, Any]:
+    kept = np.unique(np.linspace(0, len(x) - 1, _POINTS).astype(int))
+    return {"x": x[kept], "y": y[kept], "line": line}
+
+
+def _diagonal(low: float, high: float) -> dict[str, Any]:
+    return {"x0": low, "y0": low, "x1": high, "y1": high}
+
+
+def _horizontal(y: float) -> dict[str, Any]:
+    return {"xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y}
+
+
+def roc(ranking: Ranking) -> Chart:
+    x, y = (np.r_[0, np.cumsum(counts)] / counts.sum() for counts in (ranking.negatives, ranking.positives))
+    axes = _axis("false positive rate", range=[-0.02, 1.02]), _axis("true positive rate")
+    return Chart("ROC curve", [_thinned_line(x, y)], *axes, [_diagonal(0, 1)])
+
+
+def precision_recall(ranking: Ranking) -> Chart:
+    line = _thinned_line(np.cumsum(ranking.positives) / ranking.positives.sum(), ranking.precisions, shape="vh")
+    axes = _axis("recall", range=[-0.02, 1.02]), _axis("precision", range=[0, 1.02])
+    return Chart("Precision and recall", [line], *axes, [_horizontal(ranking.precisions[-1])])
+
+
+def calibration(ranking: Ranking) -> Chart:
     _, scores, rates = ranking.calibration()
-    axes.plot(scores, rates, marker="o")
-    axes.axline((0, 0), slope=1, **_GUIDE)
-    axes.set(xlabel="mean score, in tenths of the events", ylabel="true rate")
+    line = {"x": scores, "y": rates, "mode": "lines+markers"}
+    axes = _axis("mean score, in tenths of the events"), _axis("true rate")
+    return Chart("Calibration", [line], *axes, [_diagonal(0, max(*scores, *rates))])
 
 
-def loss_curve(axes: Any, curve: LossCurve, loss: str) -> None:
+def loss_curve(title: str, curve: LossCurve, loss: str) -> Chart:
     ends, means = curve.points()
-    axes.plot(ends, means, alpha=0.45, label="each stretch")
-    axes.plot(ends, np.cumsum(means * np.diff(ends, prepend=0)) / ends, color="C0", label="so far")
-    axes.set(xlabel="events", ylabel=loss.replace("_", " "), ylim=(0, 1.5 * np.quantile(means, 0.95) or None))
-    axes.locator_params(axis="x", nbins=5)
-    axes.legend()
+    so_far = np.cumsum(means * np.diff(ends, prepend=0)) / ends
+    lines = [
+        {"x": ends, "y": means, "line": {"color": _BLUE}, "opacity": 0.45, **_in_legend("each stretch")},
+        {"x": ends, "y": so_far, "line": {"color": _BLUE}, **_in_legend("so far")},
+    ]
+    top = 1.5 * np.quantile(means, 0.95) or None  # the first losses would flatten the rest
+    return Chart(title, lines, _axis("events"), _axis(loss.replace("_", " "), range=[0, top]))
 
 
-def confusion(axes: Any, table: dict[str, dict[str, int]]) -> None:
-    classes = sorted(table, key=lambda truth: -sum(table[truth].values()))[:_CLASSES]
-    classes = [truth for truth in table if truth in classes]
+def confusion(table: dict[str, dict[str, int]]) -> Chart:
+    """Shade each cell by its share of the true class, for the commonest classes."""
+    commonest = sorted(table, key=lambda truth: -sum(table[truth].values()))[:_CLASSES]
+    classes = [truth for truth in table if truth in commonest]
     counts = np.array([[table[truth][choice] for choice in classes] for truth in classes])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(counts) if len(classes) <= 10 else ():
-        colour, size = "white" if shares[row, column] > 0.6 else "black", 9 if len(classes) <= 4 else 6
-        axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour, size=size)
-    axes.set_xticks(range(len(classes)), map(name, classes), rotation=30, ha="right")
-    axes.set_yticks(range(len(classes)), map(name, classes))
-    axes.set(xlabel="predicted", ylabel="true")
+    cells = {"type": "heatmap", "z": shares, "zmin": 0, "zmax": 1, "colorscale": [[0, "#f7fbff"], [1, "#08306b"]]}
+    cells |= {"text": [list(map(short, row)) for row in counts.tolist()], "hoverinfo": "text", "showscale": False}
+    if len(classes) <= 10:
+        cells |= {"texttemplate": "%{text}", "textfont": {"size": 11 if len(classes) <= 4 else 8}}
+    axes = _named_axis("predicted", classes), _named_axis("true", classes, autorange="reversed")
+    return Chart("Confusion matrix", [cells], *axes)
 
 
-def _bars(axes: Any, largest_first: dict[str, float]) -> None:
-    names, values = zip(*list(largest_first.items())[:_BARS][::-1], strict=True)
-    axes.barh(range(len(names)), values, color=["C0" if value > 0 else "C1" for value in values])
-    axes.set_yticks(range(len(names)), map(name, names))
+def bars(title: str, largest_first: dict[str, float], unit: str = _COEFFICIENT) -> Chart:
+    names, values = list(largest_first)[:_BARS], list(largest_first.values())[:_BARS]
+    colours = [_BLUE if value > 0 else _ORANGE for value in values]
+    trace = {"type": "bar", "orientation": "h", "x": values, "marker": {"color": colours}, "showlegend": False}
+    return Chart(title, [trace | _hover(names, values)], _axis(unit), _named_axis("", names, autorange="reversed"))
 
 
-def coefficients(axes: Any, largest_first: dict[str, float]) -> None:
-    _bars(axes, largest_first)
-    axes.set(xlabel="coefficient, on scaled features")
+def residuals(predictions: Array, truths: Array) -> Chart:
+    dots = _dots(predictions, truths - predictions, opacity=0.5)
+    return Chart("Residuals", [dots], _axis("prediction"), _axis("true value less prediction"), [_horizontal(0)])
 
 
-def importance(axes: Any, largest_first: dict[str, float]) -> None:
-    _bars(axes, largest_first)
-    axes.set(xlabel="share of the variance that fields add to the answer")
-
-
-def residuals(axes: Any, rows: Array) -> None:
-    axes.scatter(rows[:, 0], rows[:, 1] - rows[:, 0], s=6, alpha=0.5, linewidths=0)
-    axes.axhline(0, **_GUIDE)
-    axes.set(xlabel="prediction", ylabel="true value less prediction")
-
-
-def quantiles(axes: Any, rows: Array) -> None:
-    errors = np.sort(rows[:, 1] - rows[:, 0])
-    axes.scatter(
-        ndtri((np.arange(len(errors)) + 0.5) / len(errors)),
-        (errors - errors.mean()) / (errors.std() or 1),
-        s=6,
-        linewidths=0,
-    )
-    axes.axline((0, 0), slope=1, **_GUIDE)
-    axes.set(xlabel="normal quantile", ylabel="standardised residual")
+def quantiles(predictions: Array, truths: Array) -> Chart:
+    errors = np.sort(truths - predictions)
+    normal = ndtri((np.arange(len(errors)) + 0.5) / len(errors))
+    dots = _dots(normal, (errors - errors.mean()) / (errors.std() or 1))
+    axes = _axis("normal quantile"), _axis("standardised residual")
+    return Chart("Q-Q plot of the residuals", [dots], *axes, [_diagonal(normal[0], normal[-1])])
 
 
 def plane(
-    axes: Any, fields: list[str], grid: list[Array], answers: Array, points: Array, classes: list[str] | None
-) -> None:
-    """`points` are rows of x, y and truth. Without `classes`, answers and truths are values."""
-    low, high = (-0.5, 9.5) if classes is not None else np.quantile(points[:, 2], [0.02, 0.98])
-    colours = {"cmap": "viridis" if classes is None else "tab10", "vmin": low, "vmax": high}
-    answers, truths = (answers, points[:, 2]) if classes is None else (answers % 10, points[:, 2] % 10)
-    extent = grid[0].min(), grid[0].max(), grid[1].min(), grid[1].max()
-    axes.imshow(
-        answers.reshape(grid[0].shape),
-        origin="lower",
-        extent=extent,
-        aspect="auto",
-        alpha=0.3,
-        interpolation="none",
-        **colours,
-    )
-    dots = axes.scatter(points[:, 0], points[:, 1], c=truths, s=9, linewidths=0, **colours)
-    axes.set(xlabel=name(fields[0]), ylabel=name(fields[1]), xlim=extent[:2], ylim=extent[2:])
+    title: str, fields: list[str], grid: Array, answers: Array, points: Array, classes: list[str] | None
+) -> Chart:
+    """Draw `points`, which are rows of x, y and truth, over the `answers` at each y and x of the `grid`.
+
+    Answers and truths are indices of `classes`, or without any names those of clusters, or with None values.
+    """
+    x, y, truths = points.T
+    background = {"type": "heatmap", "x": grid[0], "y": grid[1], "opacity": 0.3, "showscale": False}
     if classes is None:
-        axes.figure.colorbar(dots)
-    elif 0 < len(classes) <= 10:
-        marks = [axes.scatter([], [], color=f"C{index}", s=12) for index in range(len(classes))]
-        axes.legend(marks, list(map(name, classes)), loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
+        low, high = np.quantile(truths, [0.02, 0.98])
+        background |= {"z": answers, "zmin": low, "zmax": high, "colorscale": "Viridis"}
+        dots = [_dots(x, y, color=truths, cmin=low, cmax=high, colorscale="Viridis", colorbar={"thickness": 10})]
+    else:
+        last = len(_COLOURS) - 1
+        scale = [[index / last, colour] for index, colour in enumerate(_COLOURS)]
+        background |= {"z": answers % len(_COLOURS), "zmin": 0, "zmax": last, "colorscale": scale, "hoverinfo": "skip"}
+        dots = [
+            _dots(x[truths == index], y[truths == index], color=_COLOURS[index % len(_COLOURS)])
+            | (_in_legend(classes[index]) if 0 < len(classes) <= len(_COLOURS) else {})
+            for index in np.unique(truths).astype(int)
+        ]
+    xaxis, yaxis = (_axis(_text(field), range=ticks[[0, -1]]) for field, ticks in zip(fields, grid, strict=True))
+    return Chart(title, [background, *dots], xaxis, yaxis)
 
 
-def path(axes: Any, trials: list[Trial], chosen: Trial) -> None:
+def _along_path(title: str, traces: list[dict[str, Any]], unit: str, chosen: Trial) -> Chart:
+    """Draw traces over lambda, and mark the chosen one."""
+    guide = {"yref": "paper", "y0": 0, "y1": 1, "x0": chosen.changes["lambda"], "x1": chosen.changes["lambda"]}
+    return Chart(title, traces, _axis("lambda", type="log", dtick=1, exponentformat="none"), _axis(unit), [guide])
+
+
+def path(trials: list[Trial], chosen: Trial) -> Chart:
+    """Draw each coefficient along the path. The first to leave 0 have a name and a colour."""
     fitted, penalties = [trial.coefficients or {} for trial in trials], [trial.changes["lambda"] for trial in trials]
     features = list(dict.fromkeys(feature for found in fitted for feature in found))[: 5 * _NAMED_LINES]
-    styles = [{} if index < _NAMED_LINES else {"color": "0.8", "zorder": 1} for index in range(len(features))]
-    lines = [
-        axes.plot(penalties, [found.get(f, 0) for found in fitted], **style)[0]
-        for f, style in zip(features, styles, strict=True)
-    ]
-    axes.legend(
-        lines[:_NAMED_LINES],
-        list(map(name, features[:_NAMED_LINES])),
-        fontsize=7,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        handlelength=1,
-    )
-    axes.axvline(chosen.changes["lambda"], **_GUIDE)
-    axes.set(xscale="log", xlabel="lambda", ylabel="coefficient, on scaled features")
-    axes.xaxis.set_major_formatter("{x:g}")
+    lines = []
+    for index, feature in enumerate(features):
+        values = [found.get(feature, 0) for found in fitted]
+        style = _in_legend(feature) if index < _NAMED_LINES else {"line": {"color": _GREY, "width": 1}, "zorder": -1}
+        lines.append({"x": penalties, "y": values, **style, **_hover([feature] * len(values), values)})
+    return _along_path("Regularisation path", lines, _COEFFICIENT, chosen)
 
 
-def trial_losses(axes: Any, trials: list[Trial], chosen: Trial, loss: str) -> None:
-    losses, errors = [trial.loss for trial in trials], [trial.standard_error for trial in trials]
+def trial_losses(trials: list[Trial], chosen: Trial, loss: str) -> Chart:
+    """Draw the validation loss along a path, or that of a grid's best combinations."""
+    title, unit = "Cross-validation", f"{loss.replace('_', ' ')}, and its standard error"
+    if chosen.coefficients is None:
+        trials = sorted(trials, key=lambda trial: trial.loss)[:_BARS]
+    losses = [trial.loss for trial in trials]
+    errors = {"array": [trial.standard_error for trial in trials], "color": _GREY, "width": 0}
     if chosen.coefficients is not None:
-        axes.errorbar(
-            [trial.changes["lambda"] for trial in trials], losses, errors, marker="o", markersize=3, ecolor="0.7"
-        )
-        axes.axvline(chosen.changes["lambda"], **_GUIDE)
-        axes.set(xscale="log", xlabel="lambda", ylabel=f"{loss.replace('_', ' ')}, and its standard error")
-        axes.xaxis.set_major_formatter("{x:g}")
-        return
-    order = np.argsort(losses)[:_BARS][::-1]
-    axes.errorbar(np.take(losses, order), range(len(order)), xerr=np.take(errors, order), fmt="o", ecolor="0.7")
-    axes.set_yticks(
-        range(len(order)), [name(" ".join(f"{k}={v}" for k, v in trials[at].changes.items())) for at in order]
-    )
-    axes.set(xlabel=f"{loss.replace('_', ' ')}, and its standard error")
+        line = {"x": [trial.changes["lambda"] for trial in trials], "y": losses, "error_y": errors}
+        return _along_path(title, [line | {"mode": "lines+markers", "marker": {"size": 4}}], unit, chosen)
+    names = [" ".join(f"{key}={value}" for key, value in trial.changes.items()) for trial in trials]
+    dots = {"x": losses, "error_x": errors, "mode": "markers", **_hover(names, losses)}
+    return Chart(title, [dots], _axis(unit), _named_axis("", names, autorange="reversed"))

@@ -1,18 +1,18 @@
-"""Which charts go into the report of a run, and of a validation."""
+"""Which charts go into the report of a pass over a file, and into that of a validation."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from stream_learner.core.jit import Array
-from stream_learner.metrics.scorecard import Scorecard
 from stream_learner.metrics.trace import Sample
-from stream_learner.offline.fitting.run import Run
+from stream_learner.offline.fitting.evaluation import Evaluation
 from stream_learner.offline.fitting.selection import Trial, not_zero
 from stream_learner.offline.reports import charts
-from stream_learner.offline.reports.page import Page
-from stream_learner.offline.sources.ahead import decoded_ahead
+from stream_learner.offline.reports.html import Section
 from stream_learner.offline.sources.chunks import Source
+from stream_learner.offline.sources.prefetching import prefetch_decoded
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.tasks.binary import BinaryScorecard
 from stream_learner.tasks.regression import Regression
@@ -20,93 +20,80 @@ from stream_learner.tasks.regression import Regression
 _GRID = 150
 
 
-def _plane_points(pipeline: Pipeline, source: Source, fields: list[str]) -> Array:
-    """A sample of the events' numbers, with the target in a last column."""
+def _sample_numbers(pipeline: Pipeline, source: Source, fields: list[str]) -> Array:
+    """Sample the events that have both fields. A row holds all number fields, and then the target."""
     numbers = pipeline.config.features.number
     sample, columns = Sample(len(numbers) + 1), list(map(numbers.index, fields))
-    for events, labels, _ in decoded_ahead(pipeline.config, source()):
+    for events, labels, _ in prefetch_decoded(pipeline.config, source()):
         found = np.vstack([batch.columns.numbers for batch in events.batches])
         rows = np.column_stack([found, pipeline.judge(events, labels).targets])
         sample.add(rows[np.isfinite(rows[:, columns]).all(axis=1)])
     return sample.rows
 
 
-def _add_plane(page: Page, pipeline: Pipeline, model: str, fields: list[str], rows: Array) -> None:
-    """Over a grid of the two fields, with other numbers at their medians and all else missing."""
-    numbers, task = pipeline.config.features.number, pipeline.config.task_of(model)
-    columns = list(map(numbers.index, fields))
+def _plane_charts(pipeline: Pipeline, model: str, fields: list[str], rows: Array) -> list[charts.Chart]:
+    """Chart a model's answers over two fields, with other numbers at their medians and all else missing."""
+    numbers, task = pipeline.config.features.number, pipeline.tasks[model]
     rows = rows[np.isfinite(rows[:, -1])] if task.is_supervised else rows
     if not len(rows):
-        return
-    lows, highs = np.quantile(rows[:, columns], [0.002, 0.998], axis=0)
+        return []
+    points = rows[:, list(map(numbers.index, fields))]
+    lows, highs = np.quantile(points, [0.002, 0.998], axis=0)
     margins = np.where(highs > lows, highs - lows, 1) * 0.05
-    grid = list(np.meshgrid(*np.linspace(lows - margins, highs + margins, _GRID).T))
+    grid = np.linspace(lows - margins, highs + margins, _GRID).T
     usual = {field: np.nanmedian(row) for field, row in zip(numbers, rows.T, strict=False) if np.isfinite(row).any()}
 
-    def answers(places: Array) -> Array:
-        return (
-            pipeline.predict(usual | dict(zip(fields, place, strict=True)) for place in places.tolist())
-            .outputs[model]
-            .choices
-        )
+    def answers_at(pairs: Array) -> Array:
+        events = (usual | dict(zip(fields, pair, strict=True)) for pair in pairs.tolist())
+        return pipeline.predict(events).outputs[model].choices
 
     if not task.is_supervised:
-        title, truths, classes = "Clusters", answers(rows[:, columns]), []
+        title, truths, classes = "Clusters", answers_at(points), []
     elif task.max_classes:
         title, truths, classes = "Decision boundary", rows[:, -1], pipeline.labels.names
     else:
         title, truths, classes = "Predictions", rows[:, -1], None
-    points, places = np.column_stack([rows[:, columns], truths]), np.column_stack([axis.ravel() for axis in grid])
-    page.chart(title, charts.plane, fields, grid, answers(places), points, classes)
+    answers = answers_at(np.dstack(np.meshgrid(*grid)).reshape(-1, 2)).reshape(_GRID, _GRID)
+    return [charts.plane(title, fields, grid, answers, np.column_stack([points, truths]), classes)]
 
 
-def _add_scorecard(page: Page, card: Scorecard, classes: list[str]) -> None:
+def _quality_charts(pipeline: Pipeline, model: str, evaluation: Evaluation, curve_title: str) -> list[charts.Chart]:
+    card, (curve, sample), found = evaluation.scorecards[model], evaluation.traces[model], []
     if isinstance(card, BinaryScorecard) and (ranking := card.ranking).has_both_classes:
-        page.chart("ROC curve", charts.roc, ranking)
-        page.chart("Precision and recall", charts.precision_recall, ranking)
-        page.chart("Calibration", charts.calibration, ranking)
-    if table := card.tables(classes).get("confusion"):
-        page.chart("Confusion matrix", charts.confusion, table)
+        found += [charts.roc(ranking), charts.precision_recall(ranking), charts.calibration(ranking)]
+    if table := card.tables(evaluation.class_names).get("confusion"):
+        found.append(charts.confusion(table))
+    found.append(charts.loss_curve(curve_title, curve, card.loss_name))
+    if isinstance(pipeline.tasks[model], Regression):
+        predictions, truths, _ = sample.rows.T
+        found += [charts.residuals(predictions, truths), charts.quantiles(predictions, truths)]
+    return found
 
 
-def of_run(
-    title: str, pipeline: Pipeline, run: Run, source: Source, plane: list[str], warnings: list[str], curve: str
-) -> bytes:
-    page, described = Page(title), pipeline.describe()["models"]
-    page.figures(run.diagnostics.report())
-    page.warnings(warnings)
-    points = _plane_points(pipeline, source, plane) if plane else None
-    for model, card in run.scorecards.items():
-        page.heading(f"{model} ({described[model]['kind']})")
-        page.figures(card.metrics())
-        loss_curve, sample = run.traces[model]
-        if card.events:
-            _add_scorecard(page, card, run.class_names)
-            page.chart(curve, charts.loss_curve, loss_curve, card.loss_name)
-        if card.events and isinstance(pipeline.tasks[model], Regression):
-            page.chart("Residuals", charts.residuals, sample.rows)
-            page.chart("Q-Q plot of the residuals", charts.quantiles, sample.rows)
+def model_sections(
+    pipeline: Pipeline, evaluation: Evaluation, source: Source, plane: list[str], curve_title: str
+) -> Iterator[Section]:
+    """Yield a section for each model: how it did, what it learned, and its answers over any two `plane` fields."""
+    described = pipeline.describe()["models"]
+    rows = _sample_numbers(pipeline, source, plane) if plane else None
+    for model, card in evaluation.scorecards.items():
+        found = _quality_charts(pipeline, model, evaluation, curve_title) if card.events else []
         if largest := not_zero(described[model].get("scaled_coefficients", {})):
-            page.chart("Top coefficients", charts.coefficients, largest)
+            found.append(charts.bars("Top coefficients", largest))
         if importance := not_zero(described[model].get("importance", {})):
-            page.chart("Importance", charts.importance, importance)
-        if points is not None:
-            _add_plane(page, pipeline, model, plane, points)
-    return page.html()
+            found.append(charts.bars("Importance", importance, "share of the variance that fields add to the answer"))
+        if rows is not None:
+            found += _plane_charts(pipeline, model, plane, rows)
+        yield Section(f"{model} ({described[model]['kind']})", card.metrics(), found)
 
 
-def of_validation(title: str, summary: dict[str, Any], trials: list[Trial], chosen: Trial | None, loss: str) -> bytes:
-    page = Page(title)
-    page.figures(summary)
-    for model, metrics in summary["models"].items():
-        page.heading(model)
-        page.figures(metrics)
+def validation_sections(summary: dict[str, Any], trials: list[Trial], chosen: Trial | None, loss: str) -> list[Section]:
+    """Return a section with each model's mean metrics, and one for any choice of settings."""
+    sections = [Section(model, metrics) for model, metrics in summary["models"].items()]
     if chosen:
-        page.heading("Chosen settings")
-        page.figures(chosen.changes)
-        if chosen.coefficients is not None:
-            page.chart("Regularisation path", charts.path, trials, chosen)
-        page.chart("Cross-validation", charts.trial_losses, trials, chosen, loss)
+        found = [] if chosen.coefficients is None else [charts.path(trials, chosen)]
+        found.append(charts.trial_losses(trials, chosen, loss))
         if chosen.coefficients:
-            page.chart("Top coefficients", charts.coefficients, chosen.coefficients)
-    return page.html()
+            found.append(charts.bars("Top coefficients", chosen.coefficients))
+        sections.append(Section("Chosen settings", chosen.changes, found))
+    return sections

@@ -1,4 +1,4 @@
-"""Events that can be read again and again, in part or in a random order, without all being in memory."""
+"""A source is a function that yields the same events, in chunks, each time that it is called."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ from stream_learner.core.jit import Array
 from stream_learner.events.decoder import count_events
 
 # What is known of each event beside its fields. Times are epoch milliseconds, and infinite where there is none.
-FACTS = np.dtype(
+METADATA = np.dtype(
     [
         ("position", np.int64),  # in the source
         ("digest", np.int64),  # of all its content
@@ -19,38 +19,42 @@ FACTS = np.dtype(
         ("is_repeat", np.bool_),  # whether it has an id, and equals a recent event
     ]
 )
-NO_FACTS = np.zeros(0, FACTS)
+NO_METADATA = np.zeros(0, METADATA)
 
 
 class Chunk(NamedTuple):
+    """Some consecutive events of a source, with any labels that are given apart from them."""
+
     events: Any  # anything that `Pipeline.learn` takes and that has a length
     labels: Sequence[Any] | None = None
-    facts: Array = NO_FACTS  # for each event, or for none
+    metadata: Array = NO_METADATA  # for each event, or for none
 
     @property
     def size(self) -> int:
         return count_events(self.events)
 
     def take(self, rows: Array) -> "Chunk":
-        events, places = self.events, rows.tolist()
+        """Return the events at these indices."""
+        events, indices = self.events, rows.tolist()
         if isinstance(events, list):
-            events = [events[place] for place in places]
+            events = [events[row] for row in indices]
         else:
             events = events.take(rows) if isinstance(events, pa.Table) or hasattr(events, "iloc") else events[rows]
-        labels = None if self.labels is None else [self.labels[place] for place in places]
-        return Chunk(events, labels, self.facts[rows] if len(self.facts) else NO_FACTS)
+        labels = None if self.labels is None else [self.labels[row] for row in indices]
+        return Chunk(events, labels, self.metadata[rows] if len(self.metadata) else NO_METADATA)
 
     def between(self, first: int, end: int) -> "Chunk":
-        return Chunk(self.events[first:end], self.labels and self.labels[first:end], self.facts[first:end])
+        return Chunk(self.events[first:end], self.labels and self.labels[first:end], self.metadata[first:end])
 
 
 Source: TypeAlias = Callable[[], Iterable[Chunk]]
-# Says of each of a chunk's events, given their positions, whether it is chosen. LEFT_OUT is neither true nor false.
-Choice: TypeAlias = Callable[[Chunk, Array], Array]
+# Given a chunk and the positions of its events, says of each whether it is held out: True, False or LEFT_OUT of both.
+Split: TypeAlias = Callable[[Chunk, Array], Array]
 LEFT_OUT = -1
 
 
 def in_memory(events: Any, labels: Any = None) -> Source:
+    """Make a source of anything that `Pipeline.learn` takes."""
     chunk = Chunk(
         events.tocsr() if hasattr(events, "tocsr") else events,
         None if labels is None else np.asarray(labels, object).tolist(),
@@ -58,11 +62,13 @@ def in_memory(events: Any, labels: Any = None) -> Source:
     return lambda: [chunk]
 
 
-def part(source: Source, choice: Choice, keep: bool) -> Source:
+def subset(source: Source, split: Split, keep: bool) -> Source:
+    """Return one side of a split: the events of which it says `keep`."""
+
     def chunks() -> Iterator[Chunk]:
         first = 0
         for chunk in source():
-            rows = np.flatnonzero(choice(chunk, first + np.arange(chunk.size)) == keep)
+            rows = np.flatnonzero(split(chunk, first + np.arange(chunk.size)) == keep)
             first += chunk.size
             if len(rows):
                 yield chunk if len(rows) == chunk.size else chunk.take(rows)
@@ -71,7 +77,7 @@ def part(source: Source, choice: Choice, keep: bool) -> Source:
 
 
 def only_chunk(source: Source) -> Chunk | None:
-    """The source's events, if they come in one piece."""
+    """Return the source's events, if they come in one piece."""
     chunks = iter(source())
     first = next(chunks, Chunk([]))
     return first if next(chunks, None) is None else None

@@ -10,11 +10,11 @@ from stream_learner.pipeline.config import ModelConfig
 
 Item = TypeVar("Item")
 _END: Any = object()
-_CELLS_AHEAD = 1 << 22
+_CELLS_A_CHUNK = 1 << 22
 
 
-def ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """The same items, each made in another thread while the one before it is in use."""
+def prefetch(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the same items, each made in another thread while the one before it is in use."""
     remaining = iter(items)
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, remaining, _END)
@@ -23,9 +23,9 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
-def decoded_ahead(config: ModelConfig, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """The same events, decoded. With many fields a short record grows a lot, so fewer are held at once."""
+def prefetch_decoded(config: ModelConfig, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Yield the same events, decoded. With many fields a short record grows a lot, so fewer are held at once."""
     decoder = config.decoder()
-    most = _CELLS_AHEAD // len(config.features.fields)
-    parts = (chunk.between(first, first + most) for chunk in ahead(chunks) for first in range(0, chunk.size, most))
-    return ahead(part._replace(events=Decoded(list(decoder.decode(part.events)))) for part in parts)
+    most = _CELLS_A_CHUNK // len(config.features.fields)
+    parts = (chunk.between(first, first + most) for chunk in prefetch(chunks) for first in range(0, chunk.size, most))
+    return prefetch(part._replace(events=Decoded(list(decoder.decode(part.events)))) for part in parts)

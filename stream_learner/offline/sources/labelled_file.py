@@ -10,70 +10,65 @@ from stream_learner.events.files.event_file import EventFile
 from stream_learner.events.files.options import FileOptions
 from stream_learner.events.paths import has_column
 from stream_learner.join.file_join import FileJoin
-from stream_learner.offline.fitting.passes import Schedule
 from stream_learner.offline.sources.chunks import Chunk
-from stream_learner.offline.sources.facts import wait_milliseconds, with_facts
-from stream_learner.offline.sources.grouping import is_grouped_by_label
+from stream_learner.offline.sources.label_order import is_grouped_by_label
+from stream_learner.offline.sources.metadata import wait_milliseconds, with_metadata
 from stream_learner.pipeline.config import ModelConfig
 
 NO_TIME = "labels come late (label.wait), and without label.time nothing says which of them a scorer would have had"
 
 
 class LabelledFile(ExitStack):
+    """An open file of events, whose `chunks` is a source. `is_complete` says that no label is still to come."""
+
     def __init__(
-        self,
-        config: ModelConfig,
-        path: Path,
-        options: FileOptions,
-        labels: Path | None = None,
-        is_complete: bool = False,
+        self, config: ModelConfig, path: Path, options: FileOptions, labels: Path | None, is_complete: bool
     ) -> None:
         super().__init__()
-        self._config, self._is_complete = config, is_complete
+        self.config, self._is_complete = config, is_complete
         self.file = EventFile(path, options, config.known_fields)
         self._labels = EventFile(labels, options, config.known_fields) if labels else None
         self._join: FileJoin | None = None
         self._notes: list[str] = []
 
     def __enter__(self) -> Self:
-        label = self._config.label
-        with ExitStack() as opening:
+        config, label = self.config, self.config.label
+        with ExitStack() as opening:  # which closes the files if any step fails
             opening.enter_context(self.file)
             if self._labels:
-                self._join = FileJoin(self._config, opening.enter_context(self._labels), self._is_complete)
-            needed = (
-                [*(self._join.fields if self._join else [label.field]), *filter(None, [label.weight])] if label else []
-            )
-            self.file.require([*self._config.features.fields, *needed])
+                self._join = FileJoin(config, opening.enter_context(self._labels), self._is_complete)
+            label_fields = self._join.fields if self._join else [label.field] if label else []
+            self.file.require([*config.features.fields, *label_fields, *filter(None, [config.weight_field])])
             if self._join:
-                self._join.find_outages(self.file.chunks(self._config.number_fields))
+                self._join.find_outages(self.file.chunks(config.number_fields))
             self.push(opening.pop_all())
         return self
 
     def chunks(self) -> Iterator[Chunk]:
+        """Read the events from the start, with their metadata and any joined labels."""
         if self._join:
             self._join.rewind()
-        has_ids = has_column(self._config.id, self.file.columns or ())
-        chunks = map(Chunk, self.file.chunks(self._config.number_fields, digests=has_ids))
-        yield from with_facts(self._config, chunks, self._join)
+        has_ids = has_column(self.config.id, self.file.columns or ())
+        chunks = map(Chunk, self.file.chunks(self.config.number_fields, digests=has_ids))
+        yield from with_metadata(self.config, chunks, self._join)
 
     @property
     def has_late_labels(self) -> bool:
         """Whether a scorer would have had to answer without the labels of the latest events."""
-        return bool(self._config.supervised_models and (self._join or wait_milliseconds(self._config)))
+        return bool(self.config.supervised_models and (self._join or wait_milliseconds(self.config)))
 
-    def suited(self, schedule: Schedule, is_in_order: bool) -> Schedule:
-        """The schedule, shuffled if the file is sorted by its label, unless it has to stay in order."""
-        if is_in_order and schedule.shuffle:
+    def needs_shuffle(self, shuffle: bool, in_order: bool) -> bool:
+        """Say whether to shuffle: as the options ask, or without either, if the file is sorted by its label."""
+        if in_order and shuffle:
             raise ConfigError("give either --shuffle or --in-order")
-        if is_in_order or schedule.shuffle or not is_grouped_by_label(self._config, self.chunks):
-            return schedule
+        if in_order or shuffle or not is_grouped_by_label(self.config, self.chunks):
+            return shuffle
         self._notes.append(
             f"{self.file.name} is sorted or grouped by its label, so it was shuffled; --in-order keeps its order"
         )
-        return schedule._replace(shuffle=True)
+        return True
 
     def finish(self) -> tuple[dict[str, Any], list[str]]:
-        """After the last reading: the join's counts, and warnings."""
+        """Return the join's counts, and warnings. Call it after the last pass."""
         counts, warnings = self._join.finish() if self._join else ({}, [])
         return counts, [*self._notes, *self.file.notes, *warnings]

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_learner.core.jit import Array
 from stream_learner.offline.sources.chunks import Source
-from stream_learner.offline.sources.facts import labelled
+from stream_learner.offline.sources.metadata import targets_and_times
 from stream_learner.pipeline.config import ModelConfig
 
 _CHANGES_TO_JUDGE_BY = 1000  # the reading stops there, which in most files is within the first chunk
@@ -19,8 +19,8 @@ _STEPS_AGAINST = 0.02  # the share of a sorted target's steps that may go the ot
 _TIME_DISORDER = 0.1  # how far back the times of a time series may go, as a share of their span
 
 
-class _Times:
-    """How far from being in order some times are."""
+class _TimeOrder:
+    """Tracks how far a sequence of times is from being in order."""
 
     def __init__(self) -> None:
         self._oldest, self._newest, self._largest_fall = math.inf, -math.inf, 0.0
@@ -37,7 +37,7 @@ class _Times:
 
 
 def _runs(values: Array, lengths: Array) -> tuple[Array, Array]:
-    """The same runs, with neighbours of one value joined."""
+    """Shorten a run-length encoding, by joining neighbouring runs of one value."""
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
     return values[starts], np.add.reduceat(lengths, starts)
 
@@ -48,7 +48,7 @@ def _is_monotone(values: Array) -> bool:
 
 
 def _is_in_long_runs(values: Array, lengths: Array) -> bool:
-    """Whether most events are in a long run, or in one that holds their whole class.
+    """Say whether most events are in a long run, or in one that holds their whole class.
 
     The commonest class does not count: beside a rare one, it has long runs in any order.
     """
@@ -60,11 +60,14 @@ def _is_in_long_runs(values: Array, lengths: Array) -> bool:
 
 
 def is_grouped_by_label(config: ModelConfig, source: Source) -> bool:
-    """Never for events in the order of `label.time`: that order is real, whatever their labels do."""
+    """Say whether the events are sorted or grouped by their label.
+
+    Events in the order of `label.time` never are: that order is real, whatever their labels do.
+    """
     if config.label is None or not config.supervised_models:
         return False
-    values, lengths, times = np.zeros(0), np.zeros(0, np.int64), _Times()
-    for targets, its_times in labelled(config, config.label, source):
+    values, lengths, times = np.zeros(0), np.zeros(0, np.int64), _TimeOrder()
+    for targets, its_times in targets_and_times(config, config.label, source):
         values, lengths = _runs(np.r_[values, targets], np.r_[lengths, np.ones(len(targets), np.int64)])
         times.add(its_times)
         if len(values) > _CHANGES_TO_JUDGE_BY:

@@ -11,43 +11,46 @@ import pyarrow as pa
 
 from stream_learner.core.jit import Array
 from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN, plain
-from stream_learner.offline.sources.chunks import FACTS, NO_FACTS, Chunk
+from stream_learner.offline.sources.chunks import METADATA, NO_METADATA, Chunk
 
 _CHUNK_BYTES = 2 << 20
-_RECORD, _LABEL, _FACTS = "\0record", "\0label", "\0facts"
+_RECORD, _LABEL, _METADATA = "\0record", "\0label", "\0metadata"
 
 
 def as_table(chunk: Chunk) -> pa.Table:
-    table = (
-        pa.table({_RECORD: pa.array(chunk.events, pa.large_binary())})
-        if isinstance(chunk.events, list)
-        else pa.table(
-            [plain(column) if pa.types.is_dictionary(column.type) else column for column in chunk.events.columns],
-            chunk.events.column_names,
-        )
-    )
+    """Pack a chunk into one table. JSON records, labels and metadata take a column each."""
+    if isinstance(events := chunk.events, list):
+        table = pa.table({_RECORD: pa.array(events, pa.large_binary())})
+    else:
+        columns = [plain(column) if pa.types.is_dictionary(column.type) else column for column in events.columns]
+        table = pa.table(columns, events.column_names)
     if chunk.labels is not None:
         table = table.append_column(_LABEL, pa.array(map(msgspec.json.encode, chunk.labels), pa.binary()))
-    if len(chunk.facts):
-        buffers = [None, pa.py_buffer(chunk.facts.tobytes())]
-        table = table.append_column(_FACTS, pa.Array.from_buffers(pa.binary(FACTS.itemsize), len(table), buffers))
+    if len(chunk.metadata):
+        buffers = [None, pa.py_buffer(chunk.metadata.tobytes())]
+        table = table.append_column(_METADATA, pa.Array.from_buffers(pa.binary(METADATA.itemsize), len(table), buffers))
     return table
 
 
-def facts_of(table: pa.Table) -> Array:
-    if _FACTS not in table.column_names:
-        return NO_FACTS
-    column = plain(table[_FACTS])
-    return np.frombuffer(column.buffers()[1], FACTS, len(column), column.offset * FACTS.itemsize).copy()
+def metadata_of(table: pa.Table) -> Array:
+    """Unpack only the metadata of a table from `as_table`."""
+    if _METADATA not in table.column_names:
+        return NO_METADATA
+    column = plain(table[_METADATA])
+    return np.frombuffer(column.buffers()[1], METADATA, len(column), column.offset * METADATA.itemsize).copy()
 
 
 def as_chunk(table: pa.Table) -> Chunk:
+    """Undo `as_table`."""
     labels = list(map(msgspec.json.decode, table[_LABEL].to_pylist())) if _LABEL in table.column_names else None
-    return Chunk(table[_RECORD].to_pylist() if _RECORD in table.column_names else table, labels, facts_of(table))
+    return Chunk(table[_RECORD].to_pylist() if _RECORD in table.column_names else table, labels, metadata_of(table))
 
 
-def joined(tables: list[pa.Table]) -> pa.Table:
-    """A number column is text in a chunk where it has an odd cell, and only some chunks have bad rows."""
+def concatenate(tables: list[pa.Table]) -> pa.Table:
+    """Make one table of several, whose columns may differ.
+
+    A number column is text in a chunk where it has an odd cell, and only some chunks have a column for bad rows.
+    """
     names = [name for name in tables[0].column_names if name != PROBLEM_COLUMN]
     for name in (name for name in names if len({table[name].type for table in tables}) > 1):
         tables = [t.set_column(t.column_names.index(name), name, t[name].cast(pa.large_string())) for t in tables]
@@ -55,26 +58,26 @@ def joined(tables: list[pa.Table]) -> pa.Table:
 
 
 def blocks(tables: Iterable[pa.Table], size: int, least_rows: int = 0) -> Iterator[tuple[pa.Table, bool]]:
-    """The tables joined up to a size in bytes, each with whether it is the last."""
+    """Yield the tables concatenated up to a size in bytes, each with whether it is the last."""
     held: list[pa.Table] = []
     held_bytes = 0
     for table in tables:
         if held_bytes > size and sum(map(len, held)) > least_rows:
-            yield joined(held), False
+            yield concatenate(held), False
             held, held_bytes = [], 0
         held.append(table)
         held_bytes += table.get_total_buffer_size()
     if held:
-        yield joined(held), True
+        yield concatenate(held), True
 
 
 def in_order(block: pa.Table, order: Array) -> Iterator[pa.Table]:
-    """The block's rows in another order, as tables of a chunk's size."""
+    """Yield the block's rows in another order, as tables of a chunk's size."""
     return (block.take(rows) for rows in np.array_split(order, 1 + block.nbytes // _CHUNK_BYTES) if len(rows))
 
 
-class Spool(ExitStack):
-    """Tables that are written once, and then read by any number of readers at a time."""
+class SpillFile(ExitStack):
+    """A temporary file of tables, which is written once, and then read by any number of readers at a time."""
 
     def __init__(self) -> None:
         super().__init__()
