@@ -9,6 +9,8 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.checkpoints import format
+from stream_learner.conformance import checks
+from stream_learner.conformance.cases import Case
 from stream_learner.core.errors import ConfigError
 from stream_learner.core.state import Table, flat_arrays, state_bytes
 from tests.learners import conformance
@@ -48,10 +50,10 @@ def read(path):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize("check", conformance.CHECKS)
+@pytest.mark.parametrize("check", checks.CHECKS)
 @pytest.mark.parametrize(("kind", "task", "settings"), VARIANTS)
 def test_variant_keeps_its_promise(kind, task, settings, check):
-    check(conformance.maker(kind, task, **settings))
+    check(Case(kind, task, settings))
 
 
 @pytest.mark.parametrize(("kind", "least"), [("tree", 0.85), ("forest", 0.93), ("gbt", 0.93)])
@@ -250,8 +252,8 @@ def test_importance_finds_the_fields_that_matter(kind):
 @pytest.mark.parametrize("seed", range(4))
 def test_scrambled_trees_are_safe(kind, seed):
     """Unlike one value everywhere, small random numbers make links that look real, loops among them."""
-    model, random = conformance.maker(kind, "multiclass", memory_mb=1, grace=3)(), np.random.default_rng(seed)
-    events = conformance.stream_for(model, 400)
+    case, random = Case(kind, "multiclass", {"memory_mb": 1, "grace": 3}), np.random.default_rng(seed)
+    model, events = case.pipeline(), case.events(400)
     model.learn(events)
     state = model.learners["main"].state
     for name in ("nodes", "tallies", "leaves", "sums", "shapes", "regrown", "contests"):
