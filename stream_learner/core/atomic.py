@@ -11,24 +11,24 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
+    """Open a file that replaces `path` when the block ends without an error."""
     if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
         with Path(path).open("wb") as file:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with draft.open("xb") as file:
+        with partial.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        partial.replace(target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.filename == str(partial):
             error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)

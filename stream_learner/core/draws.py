@@ -17,13 +17,14 @@ def _draw(seed: int, out: Array) -> None:
 
 
 def uniforms(seed: int, *shape: int) -> Array:
+    """Return an array of uniform numbers in [0, 1)."""
     out = np.empty(math.prod(shape))
     _draw(seed, out)
     return out.reshape(shape)
 
 
 def normals(seed: int, *shape: int) -> Array:
-    """By the Box-Muller transform."""
+    """Return an array of standard normal numbers, by the Box-Muller transform."""
     pairs = uniforms(seed, *shape, 2)
     return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
 

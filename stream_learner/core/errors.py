@@ -25,7 +25,7 @@ class Unavailable(StreamLearnerError):
 
 
 def suggestion(wrong: str, names: Iterable[str], sure: bool = False) -> str:
-    """A clause that offers the nearest of `names`, or nothing. With `sure`, only a very near one.
+    """Return a clause that offers the nearest of `names`, or nothing. With `sure`, only a very near one.
 
     >>> suggestion("prise", ["price", "site"])
     " (did you mean 'price'?)"

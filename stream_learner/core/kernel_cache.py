@@ -1,12 +1,13 @@
-"""Compiled kernels on disk.
+"""The cache of compiled kernels on disk.
 
 Numba's own cache notices a change only in a kernel's own file, although helpers and constants from other files are
 compiled into it. It also fails on a folder that it cannot write, and on a damaged file. This one is valid for one
-state of the whole package's source, and whatever cannot be read or written is just compiled again.
+state of the source of this package and of the kernel's own, and whatever cannot be read or written is compiled again.
 """
 
 import hashlib
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -22,9 +23,11 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 @cache
-def source_digest() -> bytes:
-    """A hash of every source file of this package."""
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+def _source_digest(name: str) -> bytes:
+    """Return a hash of all the source of a top-level package or module that has been imported."""
+    module = sys.modules.get(name)
+    paths = [path for folder in getattr(module, "__path__", []) for path in sorted(Path(folder).rglob("*.py"))]
+    paths = paths or [Path(getattr(module, "__file__", None) or "")]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths if path.is_file())).digest()
 
 
@@ -33,7 +36,9 @@ class _Files:
 
     def __init__(self, folder: str, kernel: str) -> None:
         self._folder, self._kernel = Path(folder), kernel
-        self._stamp = source_digest() + numba.__version__.encode()
+        self._stamp = (
+            _source_digest("stream_learner") + _source_digest(kernel.partition(".")[0]) + numba.__version__.encode()
+        )
 
     def load(self, key: Any) -> Any:
         with suppress(OSError):
@@ -53,14 +58,14 @@ class _Files:
         return hashlib.sha256(self._stamp + repr(key).encode() + body).digest()
 
     def _path(self, key: Any) -> Path:
-        """The name does not depend on the source, so an upgrade overwrites old files instead of adding to them."""
+        """Return a path that does not depend on the source, so that an upgrade overwrites the old files."""
         signature, machine, *_ = key
         variant = hashlib.sha256(repr((signature, machine, numba.config.BOUNDSCHECK)).encode()).hexdigest()
         return self._folder / f"{self._kernel}.{variant[:16]}.nbc"
 
 
 class _ReadOnly:
-    """For a locator whose folder may hold kernels that were compiled before it became read-only."""
+    """Lets one of Numba's locators accept a read-only folder, which may hold kernels from when it was writable."""
 
     def ensure_cache_path(self) -> None:
         pass
@@ -74,12 +79,14 @@ class _ReadOnlyPackageFolder(_ReadOnly, caching.InTreeCacheLocator):  # type: ig
     pass
 
 
-class _Places(caching.CompileResultCacheImpl):  # type: ignore[misc]
+class _Locators(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (*caching.CacheImpl._locator_classes, _ReadOnlyGivenFolder, _ReadOnlyPackageFolder)
 
 
 class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Places
+    """Numba's cache of one function, with the files and the folders of this module."""
+
+    _impl_class = _Locators
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

@@ -1,4 +1,4 @@
-"""Learned state: small named arrays that are saved whole, and tables that are saved by changed row."""
+"""Learned state: small named arrays, which are saved whole, and large tables, of which only changed rows are saved."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
@@ -13,16 +13,21 @@ GROWN_AT, FORMER_SLOTS = 1, 2  # in a table's `clock`
 
 
 class Table(NamedTuple):
-    """Rows that start at zero, each stamped with the tick of `clock` that last changed it."""
+    """Rows that start at zero, each stamped with the tick at which it last changed.
+
+    Its owner advances the tick, `clock[0]`, before it learns an event, and writes it to the stamp of each row that it
+    then changes. A change without a stamp is not saved.
+    """
 
     rows: Array
     stamps: Array  # 0 for a row that was never written
-    # The tick, which its owner advances before each event. Then, if the table was given more slots: the tick at which
-    # that happened, and how many it had. Rows that have not changed since are copies of one another.
+    # The tick. Then, if the table was given more slots: the tick at which that happened, and how many it had.
+    # Rows that have not changed since are copies of one another.
     clock: Array
 
     @classmethod
     def zeros(cls, size: int, width: int, dtype: type[np.number]) -> Self:
+        """Allocate a table whose rows start at a cache line."""
         used = size * width * np.dtype(dtype).itemsize
         memory = np.zeros(used + _CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % _CACHE_LINE
@@ -30,12 +35,18 @@ class Table(NamedTuple):
         return cls(rows, np.zeros(size, np.int64), np.zeros(3, np.int64))
 
     def changed_since(self, tick: int) -> Array:
+        """Return the indices of the rows that changed after a tick."""
         return np.flatnonzero(self.stamps > tick)
 
     def copy_rows(self, here: Array, other: "Table", there: Array) -> None:
         used = other.stamps[there] > 0
         self.rows[here[used]], self.stamps[here[used]] = other.rows[there[used]], other.stamps[there[used]]
         self.clock[:] = other.clock
+
+    def copy_from(self, source: "Table", since: int = 0) -> None:
+        """Make this table equal another of the same shape, given that they were equal at the tick `since`."""
+        index = np.flatnonzero(np.maximum(source.stamps, self.stamps) > since)
+        self.rows[index], self.stamps[index], self.clock[:] = source.rows[index], source.stamps[index], source.clock
 
     def take_rows(self, old: "Table", rows: Pairs, columns: Pairs) -> None:
         """Copy the clock and the written rows of another table. Of two that pair with one row, the later stays."""
@@ -64,7 +75,7 @@ class Table(NamedTuple):
             self.clock[GROWN_AT], self.clock[FORMER_SLOTS] = old.clock[0], old.clock[FORMER_SLOTS] or old_slots
 
     def load(self, slots: int) -> float:
-        """The share of the first `slots` rows that are in use. The unchanged copies of a row count as one at most."""
+        """Return the share of the first `slots` rows that are in use. A row's unchanged copies count once."""
         stamps, former = self.stamps[:slots], self.clock[FORMER_SLOTS]
         if former <= 0 or len(stamps) % former:
             return int(np.count_nonzero(stamps)) / slots
@@ -154,13 +165,13 @@ def copy_state(source: State, target: State, since: Mapping[str, int] | None = N
     for name, value in source.items():
         copy: Any = target[name]
         if isinstance(value, Table):
-            index = np.flatnonzero(np.maximum(value.stamps, copy.stamps) > (since or {}).get(name, 0))
-            copy.rows[index], copy.stamps[index], copy.clock[:] = value.rows[index], value.stamps[index], value.clock
+            copy.copy_from(value, (since or {}).get(name, 0))
         else:
             copy[...] = value
 
 
 def flat_arrays(state: State) -> list[Array]:
+    """List every array of a state, with the three of each table."""
     return [array for value in state.values() for array in (value if isinstance(value, Table) else [value])]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_learner.config.features import Features
 from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.state import DeclaredState
 from stream_learner.events.batch import Columns, Tokens
 from stream_learner.events.fields import CATEGORY, SPARSE, Fields
 from stream_learner.features import crosses, scaling
@@ -79,7 +80,8 @@ class Encoder:
         token_fields = [field.name for field in fields.tokens]
         of_crosses = Crosses.of(features, token_fields)
         self._kinds = np.r_[fields.codes, np.where(of_crosses.numbers[:, 0] < 0, CATEGORY, PRODUCT)].astype(np.int8)
-        self.statistics = scaling.new_statistics(len(fields.numbers))
+        self.state = DeclaredState()
+        self.statistics = self.state.zeros("statistics", features.number, scaling.STATISTICS_WIDTH)
         self.parameters = EncoderParameters(
             scaling.MODES[features.scaling], np.uint64(slots - 1), len(token_fields), SPARSE in fields.codes, of_crosses
         )

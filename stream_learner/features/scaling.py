@@ -48,12 +48,13 @@ _STATISTICS = np.dtype(
         ("window_max", "f8"),
     ]
 )
+STATISTICS_WIDTH = _STATISTICS.itemsize // 8
 _NO_STATISTICS = np.zeros(1, _STATISTICS)
 Statistics: TypeAlias = Any
 
 
 def new_statistics(fields: int) -> Array:
-    return np.zeros((fields, _STATISTICS.itemsize // 8))
+    return np.zeros((fields, STATISTICS_WIDTH))
 
 
 def named(stored: Array) -> Array:

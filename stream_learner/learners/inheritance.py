@@ -1,8 +1,9 @@
-"""What learners share to take over an older learner's state, when the configuration has changed."""
+"""What a learner is told when it takes over the state of one that had another configuration."""
 
 from collections.abc import Container
 from dataclasses import dataclass
 
+from stream_learner.core.axes import align
 from stream_learner.core.jit import Array
 from stream_learner.core.state import State, Table
 from stream_learner.features.bins import RowShape
@@ -14,18 +15,25 @@ UNSEEN_MARGIN = -10.0  # of a class that was added, which must take no probabili
 
 @dataclass(frozen=True)
 class LayoutChange:
-    """What the events of the old and the new configuration have in common."""
+    """How the encoded events and the classes differ between an old and a new configuration."""
 
     old: Layout
     new: Layout
-    numbers: Pairs
-    namespaces: Pairs
     has_same_features: bool  # but perhaps for `bits`
-    added_classes: range
+    added_classes: range  # declared in the new configuration, after others had been learned
 
     @property
     def has_tokens(self) -> bool:
-        return len(self.namespaces[0]) > 0
+        """Whether both layouts have some namespace, so that what was learned of its tokens still applies."""
+        return not set(self.new.namespaces).isdisjoint(self.old.namespaces)
+
+    @property
+    def numbers(self) -> Pairs:
+        return align(self.new.numbers, self.old.numbers)
+
+    @property
+    def namespaces(self) -> Pairs:
+        return align(self.new.namespaces, self.old.namespaces)
 
     @property
     def keeps_slots(self) -> bool:
@@ -33,7 +41,8 @@ class LayoutChange:
         return not self.has_tokens or self.new.slots >= self.old.slots
 
     def keeps_points(self, token_columns: int) -> bool:
-        """Whether each event is folded into the same point. A word's sign takes one more bit than its column."""
+        """Say whether each event is still the same point, for a learner that folds its tokens into so many columns."""
+        # A word's sign takes one more bit of its slot than its column does.
         is_folded_alike = min(self.old.slots, self.new.slots) % (2 * token_columns) == 0
         return self.has_same_features and (not self.has_tokens or self.old.slots == self.new.slots or is_folded_alike)
 

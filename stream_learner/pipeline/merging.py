@@ -1,10 +1,9 @@
-"""What one of several trainers has learned since it last had the stored model."""
+"""Merging what one of several trainers has learned into the model that they share."""
 
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
+from stream_learner.core import state
 from stream_learner.core.jit import Array
 from stream_learner.core.merge import BaseRows, Merge
 from stream_learner.core.state import Table
@@ -15,7 +14,7 @@ from stream_learner.pipeline.pipeline import Pipeline
 
 
 def unmergeable(pipeline: Pipeline) -> list[str]:
-    """The names of the models that only one trainer at a time can learn."""
+    """Return the names of the models that only one trainer at a time can learn."""
     return [name for name, learner in pipeline.learners.items() if type(learner).merge is Learner.merge]
 
 
@@ -23,32 +22,27 @@ def copy_state(source: Pipeline, target: Pipeline, since: dict[str, int]) -> Non
     """Make `target` equal `source`, given that their tables were equal at these clocks."""
     target.labels.extend(source.labels.classes)
     target.reserve_classes()
-    copies = target.state
-    for name, value in source.state.items():
-        copy = copies[name]
-        if isinstance(value, Table) and isinstance(copy, Table):
-            index = np.flatnonzero(np.maximum(value.stamps, copy.stamps) > since.get(name, 0))
-            copy.rows[index], copy.stamps[index], copy.clock[:] = value.rows[index], value.stamps[index], value.clock
-        else:
-            copy[...] = value  # type: ignore[index]
+    state.copy_state(source.state, target.state, since)
 
 
 class Branch:
+    """What a trainer's `own` pipeline has learned since it was a copy of `base`, which may change afterwards."""
+
     def __init__(self, own: Pipeline, base: Pipeline) -> None:
-        """`base` is what `own` started from. It may change afterwards."""
         self._own, self._seen_before, tables = own, base.events_seen, own.state
         self._base: dict[str, Array | BaseRows] = {
-            name: BaseRows.of(value, tables[name]) if isinstance(value, Table) else value.copy()  # type: ignore[arg-type]
+            name: BaseRows.of(value, cast(Table, tables[name])) if isinstance(value, Table) else value.copy()
             for name, value in base.state.items()
         }
 
     def fits(self, stored: Pipeline) -> bool:
-        """Learners know classes by index, so two trainers that each met a new one at once cannot merge."""
+        """Say whether a merge is possible. It is not if two trainers gave one index to different new classes."""
         return stored.events_seen >= self._seen_before and all(
             ours == theirs for ours, theirs in zip(self._own.labels.names, stored.labels.names, strict=False)
         )
 
     def merge_into(self, stored: Pipeline) -> None:
+        """Add the branch's events to the stored pipeline: its counts, token names, scales and models."""
         own = self._own
         for pipeline, other in ((stored, own), (own, stored)):
             pipeline.labels.extend(other.labels.classes)
@@ -66,7 +60,7 @@ class Branch:
             learner.merge(own.learners[name], merges[encoder].within(f"models/{name}/"), scale)
 
     def _clustered_share(self, stored: Pipeline, otherwise: float) -> float:
-        """Clusterings may run ahead of the pipeline's count of events, so their share comes from a table's clock."""
+        """Return the trainer's share by a clustering's own clock, which may run ahead of the pipeline's count."""
         prefixes = tuple(f"models/{name}/" for name, task in stored.tasks.items() if not task.is_supervised)
         for name, base in self._base.items():
             if name.startswith(prefixes) and isinstance(base, BaseRows):

@@ -14,7 +14,7 @@ from stream_learner.core.jit import Array, kernel
 from stream_learner.core.state import Table
 from stream_learner.features.encoder import Encoder
 from stream_learner.features.names import TokenNames
-from stream_learner.learners.base import Learner, Legend
+from stream_learner.learners.base import DescribeContext, Learner, upgrade_part
 from stream_learner.learners.registry import learner_class
 from stream_learner.pipeline.config import ModelConfig
 
@@ -98,8 +98,9 @@ class Models:
     def describe(self) -> dict[str, Any]:
         """Return what `inspect` prints."""
         slots = self.names.slots()
-        legends = {
-            name: Legend(self.labels.names, slots, encoder.current_scale()) for name, encoder in self.encoders.items()
+        contexts = {
+            name: DescribeContext(self.labels.names, slots, encoder.current_scale())
+            for name, encoder in self.encoders.items()
         }
         return {
             "name": self.config.name,
@@ -107,7 +108,7 @@ class Models:
             "events_learned": self.events_learned,
             "classes": self.labels.classes,
             "models": {
-                name: {"kind": self.config.models[name].kind} | learner.describe(legends[self.encoder_of[name]])
+                name: {"kind": self.config.models[name].kind} | learner.describe(contexts[self.encoder_of[name]])
                 for name, learner in self.learners.items()
             },
             "table_load": self.table_loads(),
@@ -165,12 +166,10 @@ class Models:
             raise CheckpointError("it has more classes than its configuration allows")
         self.reserve_classes()
         state = self.state
-        arrays = dict(checkpoint.upgraded(state))
+        arrays = checkpoint.upgraded(state)
         for model, learner in self.learners.items():
             if (version := checkpoint.header.state_versions.get(model, 1)) > learner.state_version:
                 raise CheckpointError(f"a newer release of its kind wrote the model {model!r}: upgrade that package")
             if version < learner.state_version:
-                prefix = f"models/{model}/"
-                own = {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
-                arrays |= {prefix + name: array for name, array in learner.upgrade_state(own, version).items()}
+                arrays = upgrade_part(learner, arrays, f"models/{model}/", version)
         format.write_into(state, arrays)

@@ -10,8 +10,7 @@ import pytest
 from tests.conftest import ROOT
 
 SCRIPT = """
-from stream_learner.core import hashing
-from stream_learner.learners import draws
+from stream_learner.core import draws
 print(draws.uniforms(1, 1)[0], sum(draws._draw.stats.cache_hits.values()))
 """
 
@@ -39,6 +38,13 @@ def test_an_edit_to_a_helper_in_another_file_compiles_again(package):
     helper.write_text(helper.read_text().replace("2.0**-53", "2.0**-54"))
     assert draw(package) == (str(float(first) / 2), False)
     assert len(list(package.rglob("*_draw*.nbc"))) == 1
+
+
+def test_an_edit_in_another_folder_compiles_again(package):
+    first, _ = draw(package)
+    with (package / "features" / "scaling.py").open("a") as file:
+        file.write("REACH = 20.0\n")
+    assert draw(package) == (first, False)
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:999] + data[1000:]])

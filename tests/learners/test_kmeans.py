@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from harness import streams
+from stream_learner.learners.clusters import lloyd
 
 
 def clustering(features=None, **settings):
@@ -67,6 +68,13 @@ def test_clusters_keep_their_indices():
         model.learn(blobs(places, 100, seed)[0])
         indices.add(tuple(model.predict(points(places)).prediction))
     assert len(indices) == 1
+
+
+def test_new_centres_take_the_indices_that_move_the_clusters_least():
+    old = np.array([[0.0], [3.0]])
+    assert lloyd.match(np.array([[2.0], [5.0]]), old).tolist() == [0, 1]  # though 2 and 3 are the closest pair
+    assert lloyd.match(np.array([[9.0], [3.0], [-9.0], [0.0]]), old).tolist() == [2, 1, 3, 0]
+    assert lloyd.match(np.array([[2.0]]), old).tolist() == [1]
 
 
 @pytest.mark.parametrize("position", [0, 10, 1500])

@@ -77,7 +77,7 @@ def test_merged_models_are_about_as_good(kind, task, settings, within):
     many = merged(make, events, turn=2000)
     assert many.events_learned == one.events_learned
     assert loss(many, held_out) < within * loss(one, held_out)
-    np.testing.assert_allclose(*(next(iter(m.encoders.values())).stats[:, :2] for m in (one, many)), atol=0.03)
+    np.testing.assert_allclose(*(next(iter(m.encoders.values())).statistics[:, :2] for m in (one, many)), atol=0.03)
 
 
 def test_a_merged_sample_has_no_gaps_and_clusters_are_found():

@@ -1,4 +1,4 @@
-"""What the networks, machines, neighbours and ensembles share."""
+"""The base classes of learners that learn from labels, and the check of a model's size."""
 
 from abc import abstractmethod
 
@@ -13,7 +13,7 @@ from stream_learner.tasks.labels import Targets
 
 
 def check_size(size: int, kind: str, settings: str) -> None:
-    """Refuse a model before its memory is asked for."""
+    """Refuse a model of too many bytes before they are allocated. `settings` names those that would shrink it."""
     if size > limits.MODEL_BYTES:
         raise ConfigError(
             f"the {kind} could grow to {size / 2**30:,.1f} GiB, past the limit of {limits.MODEL_BYTES >> 30}; "
@@ -22,7 +22,7 @@ def check_size(size: int, kind: str, settings: str) -> None:
 
 
 class Supervised(Learner):
-    """A learner of labels, which predicts by going over events that have no targets."""
+    """A learner of labels. It predicts by calling `learn` without targets, so a subclass need not write `predict`."""
 
     @property
     def _classes(self) -> int:
@@ -32,6 +32,7 @@ class Supervised(Learner):
         return self.learn(events, Targets.none(events.size, self.class_count))
 
     def blank_answers(self, targets: Targets) -> Array:
+        """Return zeros in the shape of what `learn` returns."""
         return np.zeros((len(targets.values), max(self.class_count, 1)))
 
     _blank_answers = blank_answers
