@@ -194,4 +194,3 @@ type_callable(math.sqrt)(lambda _: lambda vector: vector if type(vector) is Vect
 lower_builtin(math.sqrt, VectorType)(lambda _, builder, __, operands: emit_call(builder, "llvm.sqrt", *operands))
 type_callable(operator.getitem)(lambda _: lambda vector, index: vector.item if type(vector) is VectorType else None)
 lower_builtin(operator.getitem, VectorType, types.Integer)(lambda _, builder, __, both: builder.extract_element(*both))
-load_many = load_sets  # OLD NAME

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from stream_learner.core.axes import align
 from stream_learner.core.jit import Array
 from stream_learner.core.state import State, Table
-from stream_learner.features.bins import RowShape
 from stream_learner.features.encoded import Layout
 
 Pairs = tuple[Array, Array]
@@ -70,15 +69,3 @@ def copy_state(state: State, old: State) -> None:
         if isinstance(table, Table) and isinstance(before := old[name], Table):
             for array, source in zip(table, before, strict=True):
                 copy_common(array, source)
-
-
-def inherit_rows(table: Table, shape: RowShape, old: Table, old_shape: RowShape, overlap: Overlap) -> bool:
-    """Take over a table that has a row for each feature of a sparse row, and say whether that was possible."""
-    is_alike = (shape.bins, shape.intercept) == (old_shape.bins, old_shape.intercept)
-    if not (is_alike and overlap.keeps_slots and overlap.old.scaling == overlap.new.scaling):
-        return False
-    outputs = min(shape.outputs, old_shape.outputs)
-    table.copy_rows(shape.rows_of(overlap.numbers[0], outputs), old, old_shape.rows_of(overlap.numbers[1], outputs))
-    if overlap.has_tokens:
-        table.repeat_slots(overlap.new.slots, old, overlap.old.slots, outputs - 1)
-    return True

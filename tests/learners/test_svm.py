@@ -6,10 +6,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 from harness import streams
+from stream_learner import Pipeline
 from stream_learner.core.jit import kernel
 from stream_learner.learners.common.folding import Folded
 from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.svm import fourier
+from stream_learner.learners.svm.svm import Svm
 from stream_learner.tasks.labels import Targets
 
 
@@ -60,3 +62,20 @@ def test_scores_match_a_rate_of_one_in_a_thousand():
     labels = random.logistic(size=100_000) < 1.5 * numbers[:, 0] - 8
     scores = streams.pipeline("svm", {"number": ["a", "b"]}, {"field": "y"}).learn(numbers, labels).score
     assert 0.8 < scores[20_000:].mean() / labels[20_000:].mean() < 1.2
+
+
+def test_the_wrapper_follows_the_state_version_of_its_kind(monkeypatch):
+    def upgrade_state(self, arrays, version):
+        return arrays | {"inside_margin": arrays["inside_margin"] + version}
+
+    old = streams.pipeline("svm")
+    old.learn(streams.events(1500))
+    base = old.checkpoint()
+    monkeypatch.setattr(Svm, "state_version", 2)
+    monkeypatch.setattr(Svm, "upgrade_state", upgrade_state)
+    new = Pipeline.restore(base)
+    assert new.checkpoint().header.state_versions == {"main": 2}
+    for name in ("models/main/inside_margin", "models/main/far/frozen_inside_margin"):
+        assert new.state[name] == old.state[name] + 1
+        old.state[name][0] += 1
+    assert streams.snapshot(new) == streams.snapshot(old)

@@ -1,12 +1,12 @@
-"""Served probabilities, around a classifier that has one answer for all horizons.
+"""Calibration by horizon, as `horizons` describes it, around a classifier that has one answer for all horizons.
 
-On a drifting stream, a model that follows closely is sure of itself with good reason, but not for long. So a copy
-of it and of the scale is frozen now and then, and the calibration of `far` is fitted on that copy's answers.
+On a drifting stream, a model that follows closely is sure of itself with good reason, but not for long. So a snapshot
+of it and of the numbers' scale is taken now and then, and the calibration of `far` is fitted on its answers.
 
-On a steady stream, the latest steps are only noise. The copy is then a running average, which answers `far` itself.
+On a *steady* stream, the latest steps are only noise. The snapshot is then a running average, and answers `far` itself.
 
 Where one of two classes is rare, the model's steps shrink as it settles. Otherwise each event of that class would
-jolt all scores, and every version would serve another mean. A model this slow needs no copy: one calibration is
+jolt all scores, and every version would serve another mean. A model this *slow* needs no snapshot: one calibration is
 fitted on its own answers, for all horizons, and a change shows as a loss above that of the base rate.
 """
 
@@ -15,142 +15,142 @@ from typing import Any, Self
 import numpy as np
 
 from stream_learner.core.jit import Array, kernel
-from stream_learner.core.state import State, Table
+from stream_learner.core.state import DeclaredState, Table
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import FARTHEST
-from stream_learner.learners.base import Horizon, Learner, Legend
-from stream_learner.learners.common import changes
+from stream_learner.learners.base import DescribeContext, Horizon, Learner
+from stream_learner.learners.common import changes, horizons
 from stream_learner.learners.common.changes import REVIEW_EVENTS
 from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.common.rarity import rarity_factor
-from stream_learner.learners.inheritance import Overlap, copy_arrays
+from stream_learner.learners.inheritance import LayoutChange
 from stream_learner.tasks.base import BINARY, MULTICLASS
 from stream_learner.tasks.labels import Targets
 
-_STRETCH, _ALL_AUDITED = 2000, 64_000  # past that many events, the copy answers one stretch in four, to save time
+_AUDIT_ALL_UNTIL, _AUDIT_STRETCH = 64_000, 2000  # events
 _SETTLING = 2.0  # events of the rarer class; steps shrink in proportion to those after them
 _AFTER_CHANGE = 8.0  # such events; a change sets their count back to this
-_SLOW_PACE = 0.2  # below this share of its steps, a model is slow
+_SLOW_SHARE = 0.2  # below this share of its steps, a model is slow
 _AVERAGING_EVENTS, _AVERAGED_EVENTS = 4000, 16_000  # between two updates of the average, and its memory
 _LEAST_CHANCE = 1e-9
-_LEARNED, _FROZEN_AT = range(2)
+_LEARNED, _SNAPSHOT_AT = range(2)  # in `_ticks`; the second is 0 until there is a snapshot
+_SNAPSHOT_PREFIX = "far/frozen_"
 
 
 @kernel
-def _note_losses(detector: Array, far: Array, fresh: Array, targets: Targets) -> None:
+def _add_losses(detector: Array, far: Array, fresh: Array, targets: Targets) -> None:
     for event, target in enumerate(targets.values):
         if target < targets.classes[event]:
-            changes.note_far(detector, changes.loss(MULTICLASS, far[event], target, 0.0), targets.weights[event])
-            changes.note_fresh(detector, changes.loss(MULTICLASS, fresh[event], target, 0.0), targets.weights[event])
+            weight = targets.weights[event]
+            changes.add_far_loss(detector, changes.loss(MULTICLASS, far[event], target, 0.0), weight)
+            changes.add_fresh_loss(detector, changes.loss(MULTICLASS, fresh[event], target, 0.0), weight)
 
 
 @kernel
-def _count_classes(counts: Array, masses: Array, targets: Targets) -> None:
+def _count_classes(counts: Array, weights: Array, targets: Targets) -> None:
     for event, target in enumerate(targets.values):
         if target < len(counts):
             counts[int(target)] += 1
-            masses[int(target)] += targets.weights[event]
+            weights[int(target)] += targets.weights[event]
 
 
 @kernel
-def _review(detector: Array, masses: Array, tick: int, frozen_at: int) -> tuple[bool, float, float]:
-    """Whether a new copy is due, the share of its evidence that the calibration keeps, and the rarer class's pace."""
-    has_changed, pace = changes.review(detector, tick), rarity_factor(masses[0], masses[1])
-    is_due = has_changed or changes.snapshot_is_due(detector, tick, frozen_at)
-    return is_due, 0.0 if has_changed else changes.kept_share(detector, tick), pace
-
-
-def _calibrated(calibration: PlattScaling, chances: Array, targets: Targets) -> Array:
-    return calibration.probabilities(np.log(chances + _LEAST_CHANCE), targets)
+def _review(detector: Array, class_weights: Array, tick: int, snapshot_at: int) -> tuple[bool, float, float]:
+    """Return whether a snapshot is due, the share of its evidence that the calibration keeps, and the rarity factor."""
+    has_changed, rarity = changes.review(detector, tick), rarity_factor(class_weights[0], class_weights[1])
+    is_due = has_changed or changes.snapshot_is_due(detector, tick, snapshot_at)
+    return is_due, 0.0 if has_changed else changes.kept_share(detector, tick), rarity
 
 
 class CalibratedClassifier(Learner):
+    """Wraps a classifier of some kind, and calibrates its probabilities for the horizon that they are served at."""
+
     def __init__(self, kind: type[Learner], settings: Any, layout: Layout) -> None:
-        self._model, self._frozen = kind(settings, layout), kind(settings, layout)
-        self._is_standard, self._calibration = layout.scaling == "standard", PlattScaling(layout.classes, keep=1.0)
-        self._counts, self._scale = np.zeros(2, np.int64), np.zeros((2, len(layout.numbers)))
-        self._is_binary, self._annealing = layout.link == BINARY, 1.0
-        self._changes, self._pace = changes.new_detector(), np.ones(1)  # the share of its steps that the model takes
-        self._classes = np.zeros((2, 2))  # of a binary task: the count of each class, and its weight
-        self._base_rates = np.zeros(2)  # at the last review
-
-    @property
-    def state(self) -> State:
-        far = {f"frozen_{name}": part for name, part in self._frozen.state.items()} | self._calibration.state
-        far["scale"] = self._scale
-        return {**self._model.state, **{f"far/{name}": part for name, part in far.items()}, **self._review_state}
-
-    @property
-    def _review_state(self) -> State:
-        rare = {"rare/pace": self._pace, "rare/classes": self._classes, "rare/base_rates": self._base_rates}
-        return {"far/counts": self._counts, "far/changes": self._changes} | rare
-
-    def learn(self, events: Encoded, targets: Targets) -> Array:
-        """A batch is learned in parts that end at the reviews, so that batches do not matter."""
-        learned, answers, first = np.flatnonzero(np.isfinite(targets.values)), [], 0
-        for last in learned[(-self._counts[_LEARNED] - 1) % REVIEW_EVENTS :: REVIEW_EVENTS]:
-            answers.append(self._learn(events, targets, first, last + 1))
-            self._review(events, last)
-            first = last + 1
-        return np.vstack([*answers, self._learn(events, targets, first, len(targets.values))])
-
-    def _learn(self, events: Encoded, targets: Targets, first: int, end: int) -> Array:
-        events, targets = events.part(first, end), Targets(*(array[first:end] for array in targets))
-        self._model.anneal(self._annealing * self._pace[0])
-        answers, learned = self._model.learn(events, targets), self._counts[_LEARNED]
-        if self._is_slow:
-            answers = _calibrated(self._calibration, answers, targets)
-            _note_losses(self._changes, answers, np.tile(self._base_rates, (end - first, 1)), targets)
-        elif self._counts[_FROZEN_AT] and (learned < _ALL_AUDITED or learned // _STRETCH % 4 == 0):
-            unlabelled = targets._replace(values=np.full(end - first, np.nan))
-            far = _calibrated(self._calibration, self._frozen.learn(self._in_frozen_scale(events), unlabelled), targets)
-            _note_losses(self._changes, far, answers, targets)
-        if self._is_binary:
-            _count_classes(self._classes[0], self._classes[1], targets)
-        self._counts[_LEARNED] += np.count_nonzero(np.isfinite(targets.values))
-        return answers
+        super().__init__(settings, layout)
+        self.model, self.snapshot = kind(settings, layout), kind(settings, layout)
+        self.state_version, self._annealing = kind.state_version, 1.0
+        self._platt, own = PlattScaling(layout.classes, decay=1.0), DeclaredState()
+        own.include(self._platt.state, "far/")
+        self._scale = own.zeros("far/scale", 2, layout.numbers)  # the means and the deviations, at the snapshot
+        self._ticks = own.zeros("far/counts", 2, dtype=np.int64)
+        self._detector = own["far/changes"] = changes.new_detector()
+        self._step_share = own["rare/pace"] = np.ones(1)  # of its usual steps, that the model takes
+        self._class_counts, self._class_weights = own.zeros("rare/classes", 2, 2)  # of a binary task
+        self._base_rates = own.zeros("rare/base_rates", 2)  # at the last review
+        self._own_state = own
+        self.state.include(self.model.state)
+        self.state.include(self.snapshot.state, _SNAPSHOT_PREFIX)
+        self.state.include(own)
 
     @property
     def _is_slow(self) -> bool:
-        return self._is_binary and bool(self._pace[0] < _SLOW_PACE)
+        return self.layout.link == BINARY and bool(self._step_share[0] < _SLOW_SHARE)
 
     @property
     def _is_steady(self) -> bool:
-        return not self._is_slow and changes.is_steady(self._changes, self._counts[_FROZEN_AT])
+        return not self._is_slow and changes.is_steady(self._detector, self._ticks[_SNAPSHOT_AT])
+
+    def learn(self, events: Encoded, targets: Targets) -> Array:
+        """Learn a batch in parts that end at the reviews, so that its boundaries do not matter."""
+        labelled, answers, first = np.flatnonzero(np.isfinite(targets.values)), [], 0
+        for last in labelled[(-self._ticks[_LEARNED] - 1) % REVIEW_EVENTS :: REVIEW_EVENTS]:
+            answers.append(self._learn_part(events, targets, first, last + 1))
+            self._review(events, last)
+            first = last + 1
+        return np.vstack([*answers, self._learn_part(events, targets, first, events.size)])
+
+    def _learn_part(self, events: Encoded, targets: Targets, first: int, end: int) -> Array:
+        events, targets = events.part(first, end), Targets(*(array[first:end] for array in targets))
+        self.model.anneal(self._annealing * self._step_share[0])
+        answers, (learned, snapshot_at) = self.model.learn(events, targets), self._ticks
+        if self._is_slow:
+            answers = self._calibrate(answers, targets)
+            _add_losses(self._detector, answers, np.tile(self._base_rates, (events.size, 1)), targets)
+        elif snapshot_at and horizons.is_audited(learned, _AUDIT_ALL_UNTIL, _AUDIT_STRETCH):
+            unlabelled = targets._replace(values=np.full(events.size, np.nan))
+            far = self._calibrate(self.snapshot.learn(self._in_snapshot_scale(events), unlabelled), targets)
+            _add_losses(self._detector, far, answers, targets)
+        if self.layout.link == BINARY:
+            _count_classes(self._class_counts, self._class_weights, targets)
+        self._ticks[_LEARNED] += np.count_nonzero(np.isfinite(targets.values))
+        return answers
+
+    def _calibrate(self, chances: Array, targets: Targets) -> Array:
+        return self._platt.probabilities(np.log(chances + _LEAST_CHANCE), targets)
 
     def _review(self, events: Encoded, event: int) -> None:
-        counts, masses = self._classes
-        is_due, kept, rarity = _review(self._changes, masses, *self._counts)
-        if not kept:
+        """Test for a change, set the size of the model's steps, fade the calibration, and take a snapshot if due."""
+        counts, weights, learned = self._class_counts, self._class_weights, self._ticks[_LEARNED]
+        is_due, kept, rarity = _review(self._detector, weights, *self._ticks)
+        if not kept:  # the concept has changed
             counts[:] = np.minimum(counts, _AFTER_CHANGE)
-        self._base_rates[:] = (masses + 1) / (masses.sum() + 2)
-        masses *= kept
-        least_pace = (3 * rarity) ** 1.5  # 1 down to a rate of 3%, and 0.005 at one in a thousand
-        self._pace[0] = min(max(least_pace, _SETTLING / max(counts.min(), 1)), 1.0)
+        self._base_rates[:] = (weights + 1) / (weights.sum() + 2)
+        weights *= kept
+        least_share = (3 * rarity) ** 1.5  # 1 down to a rate of 3%, and 0.005 at one in a thousand
+        self._step_share[0] = min(max(least_share, _SETTLING / max(counts.min(), 1)), 1.0)
         if self._is_slow:  # the answers from before the model had settled must fade
-            kept = min(kept, 1 - REVIEW_EVENTS / max(self._counts[_LEARNED], REVIEW_EVENTS))
-        self._calibration.fade(kept)
-        if self._is_steady and self._counts[_LEARNED] % _AVERAGING_EVENTS == 0:
-            self._freeze(events, event, _AVERAGED_EVENTS)
+            kept = min(kept, 1 - REVIEW_EVENTS / max(learned, REVIEW_EVENTS))
+        self._platt.fade(kept)
+        if self._is_steady and learned % _AVERAGING_EVENTS == 0:
+            self._take_snapshot(events, event, memory=_AVERAGED_EVENTS)
         elif is_due and not self._is_steady:
-            self._freeze(events, event, 1)
+            self._take_snapshot(events, event, memory=1)
 
-    def _freeze(self, events: Encoded, event: int, memory: int) -> None:
-        """Bring the copy up to date, as an average over `memory` events."""
-        self._counts[_FROZEN_AT] = self._counts[_LEARNED]
+    def _take_snapshot(self, events: Encoded, event: int, memory: int) -> None:
+        """Bring the snapshot up to date. Its tables become averages over the last `memory` events."""
+        self._ticks[_SNAPSHOT_AT] = self._ticks[_LEARNED]
         self._scale[:] = events.numbers.means[event], events.numbers.deviations[event]
-        for copy, part in zip(self._frozen.state.values(), self._model.state.values(), strict=True):
-            if isinstance(copy, Table) and isinstance(part, Table):
-                rows = part.changed_since(copy.clock[0])
-                kept = np.maximum(1 - (part.stamps[rows] - copy.stamps[rows]) / memory, 0)[:, None]
-                lag = kept.astype(np.float32) * (copy.rows[rows] - part.rows[rows])
-                copy.copy_rows(rows, part, rows)
-                copy.rows[rows] += lag
+        for old, new in zip(self.snapshot.state.values(), self.model.state.values(), strict=True):
+            if isinstance(new, Table):
+                rows = new.changed_since(old.clock[0])
+                kept = np.maximum(1 - (new.stamps[rows] - old.stamps[rows]) / memory, 0).astype(np.float32)
+                old.rows[rows] = new.rows[rows] + kept[:, None] * (old.rows[rows] - new.rows[rows])
+                old.stamps[rows], old.clock[:] = new.stamps[rows], new.clock
             else:
-                copy[...] = part  # type: ignore[index]
+                old[...] = new
 
-    def _in_frozen_scale(self, events: Encoded) -> Encoded:
-        if not self._is_standard:
+    def _in_snapshot_scale(self, events: Encoded) -> Encoded:
+        if self.layout.scaling != "standard":
             return events
         means, deviations = self._scale
         z = ((events.numbers.raw - means) / np.where(deviations > 0, deviations, np.inf)).clip(-FARTHEST, FARTHEST)
@@ -158,27 +158,35 @@ class CalibratedClassifier(Learner):
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         if horizon == "far" and self._is_steady:
-            chances = self._frozen.predict(self._in_frozen_scale(events), horizon)
+            chances = self.snapshot.predict(self._in_snapshot_scale(events), horizon)
         else:
-            chances = self._model.predict(events, horizon)
-        if self._is_slow or (horizon == "far" and self._counts[_FROZEN_AT]):
-            return _calibrated(self._calibration, chances, Targets.none(*chances.shape))
+            chances = self.model.predict(events, horizon)
+        if self._is_slow or (horizon == "far" and self._ticks[_SNAPSHOT_AT]):
+            return self._calibrate(chances, Targets.none(*chances.shape))
         return chances
 
     def reserve_classes(self, count: int) -> None:
-        self._model.reserve_classes(count)
-        self._frozen.reserve_classes(count)
+        self.model.reserve_classes(count)
+        self.snapshot.reserve_classes(count)
 
     def anneal(self, share: float) -> None:
         self._annealing = share
 
-    def describe(self, legend: Legend) -> dict[str, Any]:
-        return self._model.describe(legend)
+    def describe(self, context: DescribeContext) -> dict[str, Any]:
+        return self.model.describe(context)
 
-    def inherit(self, old: Self, overlap: Overlap) -> bool:
-        if not (self._model.inherit(old._model, overlap) and self._frozen.inherit(old._frozen, overlap)):
+    def inherit(self, old: Self, change: LayoutChange) -> bool:
+        if not (self.model.inherit(old.model, change) and self.snapshot.inherit(old.snapshot, change)):
             return False
-        self._scale[:, overlap.numbers[0]] = old._scale[:, overlap.numbers[1]]
-        self._calibration.inherit(old._calibration, overlap)
-        copy_arrays(self._review_state, old._review_state)
+        self._own_state.carry_over(old.state)
+        self._platt.mark_unseen(change.added_classes)
         return True
+
+    def upgrade_state(self, arrays: dict[str, Array], version: int) -> dict[str, Array]:
+        """Let the wrapped kind upgrade the arrays of the snapshot, and then those of the model."""
+        arrays = dict(arrays)
+        upgraded = {name: arrays.pop(name) for name in self._own_state}
+        for prefix in (_SNAPSHOT_PREFIX, ""):
+            part = {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
+            upgraded |= {prefix + name: array for name, array in self.model.upgrade_state(part, version).items()}
+        return upgraded

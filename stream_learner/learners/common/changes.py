@@ -12,7 +12,6 @@ import numpy as np
 
 from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.learners.base import NEAR_EVENTS
-from stream_learner.learners.common import stacking
 from stream_learner.tasks.base import BINARY, REGRESSION
 
 REVIEW_EVENTS = NEAR_EVENTS  # from one review to the next
@@ -133,15 +132,3 @@ def kept_share(stored: Array, tick: int) -> float:
     drift = max(detector.usual_gap, 0.0) / _STEADY_GAP
     memory = min(max(age * (1 + drift), 2 * REVIEW_EVENTS), _LONGEST_MEMORY)
     return float(1 - REVIEW_EVENTS / memory)
-
-
-note_far, note_fresh = add_far_loss, add_fresh_loss  # OLD NAME
-
-
-@inline
-def review_blend(detector: Array, tick: int, far: Array, near: Array) -> bool:  # OLD NAME
-    has_changed = review(detector, tick)
-    if has_changed:
-        stacking.copy(near, far)
-    stacking.fade(far, kept_share(detector, tick))
-    return has_changed

@@ -12,7 +12,7 @@ To *audit* an event is to let the snapshots answer it too, and to fit their cali
 
 from typing import get_args
 
-from stream_learner.core.jit import Array, inline, non_literal
+from stream_learner.core.jit import Array, inline, kernel, non_literal
 from stream_learner.learners.base import Horizon
 from stream_learner.learners.common import changes, stacking
 
@@ -23,7 +23,7 @@ NEXT, NEAR, FAR = map(non_literal, HORIZONS.values())
 LEAST_WEIGHT = 0.005
 
 
-@inline
+@kernel
 def is_audited(tick: int, all_until: int, stretch: int) -> bool:
     """Say whether the event after `tick` others is audited: all at first, then one stretch in four, to save time."""
     return tick < all_until or tick // stretch % 4 == 0

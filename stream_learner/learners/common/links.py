@@ -55,6 +55,3 @@ def write_answer(link: int, responses: Array, outputs: int, mean: float, deviati
     else:
         for output in range(outputs):
             out[output] = responses[output]
-
-
-respond, aim = apply_inverse_link, output_target  # OLD NAME

@@ -93,10 +93,3 @@ def copy(source: Array, stacker: Array) -> None:
     for row in range(_ROWS):
         if row != _PRIOR:
             store(stacker, row, load_wide(source, row))
-
-
-WIDTH, answer, add, sweep = WIDE, predict, update, solve  # OLD NAME
-
-
-def new_blend(prior: list[float]) -> Array:  # OLD NAME
-    return new_stackers([prior])[0]

@@ -4,9 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_learner.core.jit import Array, kernel
+from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.core.merge import Merge
+from stream_learner.core.state import DeclaredState
 from stream_learner.features import scaling
+from stream_learner.learners.common.links import standardised
 from stream_learner.tasks.base import MULTICLASS, REGRESSION
 from stream_learner.tasks.labels import Targets
 
@@ -35,6 +37,23 @@ class ScaledTargets(NamedTuple):
             deviations=np.ones(size),
             floors=np.full(size, -np.inf),
         )
+
+
+class EventTarget(NamedTuple):
+    """What a kernel learns from one labelled event."""
+
+    value: float  # the index of its class, or its standardised value
+    weight: float
+    outputs: int  # more than its answer had, at the first event of a class
+
+
+@inline
+def read_target(link: int, targets: ScaledTargets, event: int) -> EventTarget:
+    value = targets.values[event]
+    if link == REGRESSION:
+        value = standardised(value, targets.means[event], targets.deviations[event])
+    outputs = max(targets.outputs[event], int(value) + 1) if link == MULTICLASS else 1
+    return EventTarget(value, targets.weights[event], outputs)
 
 
 class TargetStatistics(NamedTuple):
@@ -75,33 +94,32 @@ def scale_targets(state: TargetStatistics, given: Array, out: ScaledTargets) -> 
 
 
 class TargetScaler:
-    """Keeps the running scale of a regression target. A learner keeps `state` among its own."""
+    """Keeps the running scale of a regression target. A learner includes `state` in its own."""
 
     def __init__(self, link: int, is_centred: bool = True) -> None:
-        self._link, self._is_centred = link, is_centred
-        self.state = {
-            "target_scale": scaling.new_statistics(1),
-            "first_guess": np.zeros(2),
-            "negative_targets": np.zeros(1, np.int64),
-        }
-
-    @property
-    def statistics(self) -> TargetStatistics:
-        scale, first_guess, negative_targets = self.state.values()
-        return TargetStatistics(scaling.named(scale), first_guess, negative_targets, self._is_centred)
+        self._link, self.state = link, DeclaredState()
+        self.state["target_scale"] = scaling.new_statistics(1)
+        self.statistics = TargetStatistics(
+            scale=scaling.named(self.state["target_scale"]),
+            first_guess=self.state.zeros("first_guess", 2),
+            negative_targets=self.state.zeros("negative_targets", 1, dtype=np.int64),
+            is_centred=is_centred,
+        )
 
     def scale(self, targets: Targets) -> ScaledTargets:
+        """Return targets with the scale from before each, and update that scale."""
         scaled = ScaledTargets.of(targets, self._link)
         if self._link == REGRESSION:
             scale_targets(self.statistics, targets.values, scaled)
         return scaled
 
     def merge(self, merge: Merge) -> None:
+        """Pool the scale of another trainer's targets with this one."""
         scaling.merge(*merge.arrays("target_scale"), merge.share)
         merge.take("first_guess")
         merge.add("negative_targets")
 
     def current_scale(self) -> tuple[float, float]:
         """Return the mean and the deviation by which a standardised answer is turned into the target's units."""
-        (stats,) = self.statistics.scale
-        return (stats["mean"] * self._is_centred, stats["deviation"]) if self._link == REGRESSION else (0.0, 1.0)
+        (stats,), is_centred = self.statistics.scale, self.statistics.is_centred
+        return (stats["mean"] * is_centred, stats["deviation"]) if self._link == REGRESSION else (0.0, 1.0)

@@ -8,6 +8,8 @@ from stream_learner.learners.linear.sgd import Sgd
 
 
 class Logistic(Adaptive):
+    """The kind `logistic`, whose settings choose its solver."""
+
     tasks = frozenset({"binary", "multiclass"})
 
     @classmethod

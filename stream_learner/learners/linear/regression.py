@@ -8,6 +8,8 @@ from stream_learner.learners.linear.model import LinearSettings
 
 
 class Linear(Logistic):
+    """The kind `linear`: the solvers of `logistic` with the identity as their link, and an exact one."""
+
     tasks = frozenset({"regression"})
 
     @classmethod

@@ -13,21 +13,21 @@ _SINE = np.array([1.5706268, -0.6432292, 0.0727102], np.float32)  # sin(x pi / 2
 
 
 def frequencies(columns: int, components: int, gamma: float, seed: int) -> Array:
-    """A row for each column of a point, and then one of phases; all in turns."""
+    """Return a row of random frequencies for each column of a point, and then a row of phases, all in turns."""
     rows = normals(seed, columns, components) * (math.sqrt(2 * gamma) / (2 * math.pi))
     return np.vstack([rows, uniforms(seed + (1 << 32), 1, components)]).astype(np.float32)
 
 
 @inline
 def _cosine(turns: np.float32) -> np.float32:
-    """The library's cosine does not run several numbers at a time."""
+    """Return a cosine by a polynomial, which LLVM can vectorise, unlike the library's function."""
     x = np.float32(1) - np.float32(4) * abs(turns - np.rint(turns))
     return x * (_SINE[0] + x * x * (_SINE[1] + x * x * _SINE[2]))
 
 
 @inline
 def transform(frequencies: Array, z: Array, limit: float, folded: Folded, filled: int, out: Array) -> None:
-    """A missing number counts as zero, and others are clipped at `limit`."""
+    """Write an event's Fourier features. A missing number counts as zero, and others are clipped at `limit`."""
     fill(out, 0.0)
     for field in range(len(z)):
         if not np.isnan(z[field]):

@@ -4,6 +4,7 @@ An event inside the margin moves the weights by a passive-aggressive step (PA-I 
 metric: up to the margin, and no further than its cost allows. The RBF kernel's random Fourier features join the
 linear ones, since a few hundred of them cannot stand for thousands of words and categories.
 
+A *machine* tells one class from the others; a binary task has only that of the second class.
 A rarer class costs more. Otherwise the best hinge loss on noisy, lopsided classes is a constant, which ranks nothing.
 """
 
@@ -15,30 +16,32 @@ from pydantic import Field, model_validator
 
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.state import State, Table
+from stream_learner.core.state import Table
 from stream_learner.core.vectors import add_scaled, dot
-from stream_learner.features.bins import RowShape, first_tail_row, place, row_buffers, sparse_row
+from stream_learner.features.bins import SparseRow, TableShape, is_tail, row_buffers, sparse_row, table_row
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import CLIP
-from stream_learner.learners.base import Learner, Legend
+from stream_learner.learners.base import DescribeContext, Learner
 from stream_learner.learners.common import adagrad
 from stream_learner.learners.common.calibrated import CalibratedClassifier
 from stream_learner.learners.common.folding import Folded, fold, unfold
 from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.common.supervised import Supervised
-from stream_learner.learners.inheritance import Overlap, copy_arrays, inherit_rows
+from stream_learner.learners.inheritance import LayoutChange
 from stream_learner.learners.svm import fourier
 from stream_learner.tasks.labels import Targets
 
-_WAVE_RATE = 3.0  # against 1 for the linear features
-_KEEP, _DAMPING, _TAIL_DAMPING = 0.999, 0.1, 400.0
-_BALANCE, _KEEP_SHARES = 0.75, 0.9997  # at a balance of 1, each side of a machine would cost the same in all
-_RECENT, _USUAL = range(2)
+_FOURIER_RATE = 3.0  # against 1 for the linear features
+_DECAY, _DAMPING, _TAIL_DAMPING = 0.999, 0.1, 400.0
+_BALANCE, _CLASS_DECAY = 0.75, 0.9997  # at a balance of 1, each side of a machine would cost the same in all
+_RECENT, _USUAL = range(2)  # in `losses`
 _LOSS_MEMORIES = 200, 7000  # in events
-_LARGEST_LOSS, _MOST_HASTE = 4.0, 10.0
+_LARGEST_LOSS, _LARGEST_STEP_FACTOR = 4.0, 10.0
 
 
 class SvmSettings(LearnerSettings):
+    """The settings of the kind `svm`."""
+
     kernel: Literal["rbf", "linear"] = "rbf"
     c: float = Field(default=1.0, gt=0, le=1e6)
     bins: bool = True
@@ -54,174 +57,169 @@ class SvmSettings(LearnerSettings):
         return self
 
 
-class _State(NamedTuple):
+class _Model(NamedTuple):
     table: Table  # for each linear feature and machine: the weight, and AdaGrad's sum
-    wave_weights: Table  # for each machine: those of the Fourier features, and AdaGrad's sum
+    fourier_weights: Table  # for each machine: those of the Fourier features, and AdaGrad's sum
     class_weights: Array  # of recent events
     inside_margin: Array  # how many events were
     losses: Array  # the mean hinge loss of recent events, and the usual one
-
-
-class _Options(NamedTuple):
-    shape: RowShape
+    shape: TableShape
     frequencies: Array
     c: float
     tail_rate: float  # it undoes any annealing, because the tails' events are few
 
 
-class _Work(NamedTuple):
-    slots: Array
+class _Workspace(NamedTuple):
+    slots: Array  # with `values`, the buffers of a sparse row
     values: Array
     steps: Array  # for each of the values
     folded: Folded
-    waves: Array
+    fourier_features: Array  # none for a linear kernel
 
 
 @inline
-def _margin(state: _State, shape: RowShape, work: _Work, size: int, machine: int) -> float:
-    margin = dot(work.waves, state.wave_weights.rows[machine])
-    for index in range(size):
-        margin += work.values[index] * state.table.rows[place(shape, work.slots[index], machine), 0]
+def _margin(model: _Model, row: SparseRow, work: _Workspace, machine: int) -> float:
+    margin = dot(work.fourier_features, model.fourier_weights.rows[machine])
+    for index, slot in enumerate(row.slots):
+        margin += row.values[index] * model.table.rows[table_row(model.shape, slot, machine), 0]
     return margin
 
 
 @inline
-def _haste(losses: Array) -> float:
-    """Steps grow while the loss is above what is usual, since the hinge's own do not grow with the error."""
-    return min(max((losses[_RECENT] / (losses[_USUAL] + 0.01)) ** 4, 1.0), _MOST_HASTE)
+def _step_factor(losses: Array) -> float:
+    """Return how much steps grow while the loss is above what is usual. The hinge's own do not grow with the error."""
+    return min(max((losses[_RECENT] / (losses[_USUAL] + 0.01)) ** 4, 1.0), _LARGEST_STEP_FACTOR)
 
 
 @inline
-def _note_loss(state: _State, loss: float) -> None:
-    state.inside_margin[0] += loss > 0
-    for span in (_RECENT, _USUAL):
-        state.losses[span] += (loss - state.losses[span]) / min(state.table.clock[0], _LOSS_MEMORIES[span])
-
-
-@inline
-def _push(state: _State, options: _Options, work: _Work, size: int, machine: int, gap: float, cost: float) -> None:
-    """Move the event's margin by up to `gap`."""
-    table, row = state.table, state.wave_weights.rows[machine]
-    wave_step = adagrad.step(_WAVE_RATE, 1.0, adagrad.accumulate_capped(row, _KEEP, cost * cost), _DAMPING)
-    reach, rate = wave_step * dot(work.waves, work.waves), 1 / math.sqrt(dot(work.values[:size], work.values))
-    for index in range(size):
-        value, stored = np.float64(work.values[index]), table.rows[place(options.shape, work.slots[index], machine)]
-        is_tail = work.slots[index] >= first_tail_row(options.shape)
-        factor, damping = (options.tail_rate, _TAIL_DAMPING) if is_tail else (1.0, _DAMPING)
-        squares = adagrad.accumulate_capped(stored, _KEEP, (cost * value) ** 2)
+def _update(model: _Model, row: SparseRow, work: _Workspace, machine: int, gap: float, cost: float) -> None:
+    """Move the event's margin by up to `gap`: find AdaGrad's direction, and then how far to go in it."""
+    table, weights, features = model.table, model.fourier_weights.rows[machine], work.fourier_features
+    fourier_step = adagrad.step(_FOURIER_RATE, 1.0, adagrad.accumulate_capped(weights, _DECAY, cost * cost), _DAMPING)
+    margin_change, rate = fourier_step * dot(features, features), 1 / math.sqrt(dot(row.values, row.values))
+    for index, slot in enumerate(row.slots):
+        value, stored = np.float64(row.values[index]), table.rows[table_row(model.shape, slot, machine)]
+        factor, damping = (model.tail_rate, _TAIL_DAMPING) if is_tail(model.shape, slot) else (1.0, _DAMPING)
+        squares = adagrad.accumulate_capped(stored, _DECAY, (cost * value) ** 2)
         work.steps[index] = adagrad.step(factor * rate, value, squares, damping)
-        reach += work.steps[index] * value
-    length = math.copysign(min(options.c * cost * _haste(state.losses), abs(gap) / reach), gap)
-    add_scaled(row, length * wave_step, work.waves, len(work.waves))
-    state.wave_weights.stamps[machine] = state.wave_weights.clock[0]
-    for index in range(size):
-        at = place(options.shape, work.slots[index], machine)
+        margin_change += work.steps[index] * value
+    length = math.copysign(min(model.c * cost * _step_factor(model.losses), abs(gap) / margin_change), gap)
+    add_scaled(weights, length * fourier_step, features, len(features))
+    model.fourier_weights.stamps[machine] = model.fourier_weights.clock[0]
+    for index, slot in enumerate(row.slots):
+        at = table_row(model.shape, slot, machine)
         table.rows[at, 0] += length * work.steps[index]
         table.stamps[at] = table.clock[0]
 
 
 @inline
-def _count(state: _State, classes: int, target: int, weight: float) -> float:
-    """Returns the weight of all recent events."""
-    state.table.clock[0] += 1
-    state.wave_weights.clock[0] += 1
-    state.class_weights[target] += weight
+def _count_event(model: _Model, classes: int, label: int, weight: float) -> float:
+    """Advance the clocks, update the classes' weights, and return their sum."""
+    model.table.clock[0] += 1
+    model.fourier_weights.clock[0] += 1
+    model.class_weights[label] += weight
     total = 0.0
     for index in range(classes):
-        state.class_weights[index] *= _KEEP_SHARES
-        total += state.class_weights[index]
+        model.class_weights[index] *= _CLASS_DECAY
+        total += model.class_weights[index]
     return total
 
 
+@inline
+def _add_loss(model: _Model, loss: float) -> None:
+    model.inside_margin[0] += loss > 0
+    for span in (_RECENT, _USUAL):
+        model.losses[span] += (loss - model.losses[span]) / min(model.table.clock[0], _LOSS_MEMORIES[span])
+
+
 @kernel
-def _run(state: _State, options: _Options, events: Encoded, targets: Targets, work: _Work, margins: Array) -> None:
-    is_binary = options.shape.outputs == 1
+def _run(model: _Model, events: Encoded, targets: Targets, work: _Workspace, margins: Array) -> None:
+    """Write each event's margin for each class, and learn the event if it has a target."""
+    is_binary, limit = model.shape.outputs == 1, CLIP if model.shape.is_standardised else np.inf
     for event in range(len(margins)):
         z, target, classes = events.numbers.z[event], targets.values[event], targets.classes[event]
-        size = sparse_row(options.shape, events.hashed, event, z, work.slots, work.values)
-        if len(work.waves):
+        row = sparse_row(model.shape, events.hashed, event, z, work.slots, work.values)
+        if len(work.fourier_features):
             filled = fold(events.hashed, event, work.folded)
-            fourier.transform(
-                options.frequencies, z, CLIP if options.shape.tails else np.inf, work.folded, filled, work.waves
-            )
+            fourier.transform(model.frequencies, z, limit, work.folded, filled, work.fourier_features)
             unfold(work.folded, filled)
-        is_learned, loss, total = np.isfinite(target), 0.0, 0.0
+        is_learned, loss, total_weight = np.isfinite(target), 0.0, 0.0
         if is_learned:
             classes = max(classes, int(target) + 1)
-            total = _count(state, classes, int(target), targets.weights[event])
+            total_weight = _count_event(model, classes, int(target), targets.weights[event])
         for machine in range(1 if is_binary else classes):
-            own = 1 if is_binary else machine
-            margin, side = _margin(state, options.shape, work, size, machine), 1.0 if own == target else -1.0
-            margins[event, own] = margin
+            label = 1 if is_binary else machine
+            margin, side = _margin(model, row, work, machine), 1.0 if label == target else -1.0
+            margins[event, label] = margin
             if is_learned and side * margin < 1:
                 loss += min(1 - side * margin, _LARGEST_LOSS)
-                share = (state.class_weights[own] + 1) / (total + 2)
+                share = (model.class_weights[label] + 1) / (total_weight + 2)
                 cost = targets.weights[event] / (2 * (share if side > 0 else 1 - share)) ** _BALANCE
-                _push(state, options, work, size, machine, side - margin, cost)
+                _update(model, row, work, machine, side - margin, cost)
         if is_binary:
             margins[event, 0] = -margins[event, 1]
         if is_learned:
-            _note_loss(state, loss)
+            _add_loss(model, loss)
 
 
 class Svm(Supervised):
+    """The kind `svm`, which is always wrapped in a `CalibratedClassifier`."""
+
     Settings = SvmSettings
     tasks = frozenset({"binary", "multiclass"})
 
     def __init__(self, settings: SvmSettings, layout: Layout) -> None:
-        self._settings, self._calibration = settings, PlattScaling(layout.classes)
+        super().__init__(settings, layout)
         self._gamma = settings.gamma or 2 / (len(layout.numbers) + len(layout.namespaces))
         self._token_columns = settings.token_columns if layout.namespaces else 0
-        shape, components = RowShape.of(layout, settings.bins, True), settings.components * (settings.kernel == "rbf")
         columns = len(layout.numbers) + self._token_columns
-        self._options = _Options(
-            shape, fourier.frequencies(columns, components, self._gamma, settings.seed), settings.c, 1.0
-        )
-        self._state = _State(
-            Table.zeros(shape.table_size, 2, np.float32),
-            Table.zeros(shape.outputs, components + 1, np.float32),
-            np.zeros(layout.classes),
-            np.zeros(1, np.int64),
-            np.zeros(2),
+        components = settings.components if settings.kernel == "rbf" else 0
+        self.frequencies = fourier.frequencies(columns, components, self._gamma, settings.seed)
+        self._platt, shape = PlattScaling(layout.classes), TableShape.of(layout, layout.outputs, settings.bins)
+        self.state.include(self._platt.state)
+        self._model = _Model(
+            table=self.state.table("table", shape.axis(layout), 2, np.float32),
+            fourier_weights=self.state.table("wave_weights", shape.outputs, components + 1, np.float32),
+            class_weights=self.state.zeros("class_weights", layout.classes),
+            inside_margin=self.state.zeros("inside_margin", 1, dtype=np.int64),
+            losses=self.state.zeros("losses", 2),
+            shape=shape,
+            frequencies=self.frequencies,
+            c=settings.c,
+            tail_rate=1.0,
         )
 
     @classmethod
     def build(cls, settings: SvmSettings, layout: Layout) -> Learner:
         return CalibratedClassifier(cls, settings, layout)
 
-    @property
-    def state(self) -> State:
-        return self._calibration.state | self._state._asdict()
-
     def learn(self, events: Encoded, targets: Targets) -> Array:
-        margins, (slots, (values, steps)) = self._blank_answers(targets), row_buffers(events, 2)
-        waves = np.empty(self._options.frequencies.shape[1], np.float32)
-        work = _Work(slots[0], values, steps, Folded.empty(self._token_columns), waves)
-        _run(self._state, self._options, events, targets, work, margins)
-        return self._calibration.probabilities(margins, targets)
+        margins, (slots, values) = self.blank_answers(targets), row_buffers(events)
+        features = np.empty(self.frequencies.shape[1], np.float32)
+        work = _Workspace(slots, values, np.empty_like(values), Folded.empty(self._token_columns), features)
+        _run(self._model, events, targets, work, margins)
+        return self._platt.probabilities(margins, targets)
 
     def anneal(self, share: float) -> None:
-        self._options = self._options._replace(c=share * self._settings.c, tail_rate=1 / max(share, 1e-3))
+        self._model = self._model._replace(c=share * self.settings.c, tail_rate=1 / max(share, 1e-3))
 
-    def describe(self, legend: Legend) -> dict[str, Any]:
+    def describe(self, context: DescribeContext) -> dict[str, Any]:
         return {
-            "events_learned": int(self._state.table.clock[0]),
-            "events_inside_margin": int(self._state.inside_margin[0]),
-            "kernel": self._settings.kernel,
-            "gamma": self._gamma if self._settings.kernel == "rbf" else None,
-            "calibration": self._calibration.describe(legend.classes),
+            "events_learned": int(self._model.table.clock[0]),
+            "events_inside_margin": int(self._model.inside_margin[0]),
+            "kernel": self.settings.kernel,
+            "gamma": self._gamma if self.settings.kernel == "rbf" else None,
+            "calibration": self._platt.describe(context.classes),
         }
 
-    def inherit(self, old: Self, overlap: Overlap) -> bool:
-        """Every Fourier feature depends on every field, so only a linear machine can change its fields."""
-        if not np.array_equal(self._options.frequencies.ravel(), old._options.frequencies.ravel()):
+    def inherit(self, old: Self, change: LayoutChange) -> bool:
+        """Inherit across a change of fields only with a linear kernel: each Fourier feature depends on every field."""
+        if not np.array_equal(self.frequencies.ravel(), old.frequencies.ravel()):
             return False
-        if self._settings.kernel == "rbf" and not overlap.keeps_points(self._settings.token_columns):
+        if self.settings.kernel == "rbf" and not change.keeps_points(self.settings.token_columns):
             return False
-        if not inherit_rows(self._state.table, self._options.shape, old._state.table, old._options.shape, overlap):
+        is_alike = (self.settings.bins, self.layout.scaling) == (old.settings.bins, old.layout.scaling)
+        if not (is_alike and self.state.carry_over(old.state)):
             return False
-        machines = np.arange(min(self._options.shape.outputs, old._options.shape.outputs))
-        self._state.wave_weights.copy_rows(machines, old._state.wave_weights, machines)
-        copy_arrays(self.state, old.state)
-        self._calibration.inherit(old._calibration, overlap)
+        self._platt.mark_unseen(change.added_classes)
         return True
