@@ -18,6 +18,7 @@ from benchmarks.library import in_batches, microseconds, one_by_one, print_table
 from benchmarks.service import loop_rates, rates
 from benchmarks.workloads import Workload
 from consumers.local.servers import HOST, local_servers
+from consumers.monitoring.metrics import values
 from consumers.service import Service
 from harness.rig import Rig
 from stream_learner import Pipeline
@@ -34,7 +35,7 @@ def role_cost(rig, role, total):
     with running.running(HOST, 0):
         while len(samples) < 2 or (samples[-1][0] < total and samples[-1][1] < samples[0][1] + 2 * SECONDS):
             time.sleep(0.005)
-            done = sum(running.metrics.value("events", role, outcome) or 0 for outcome in outcomes)
+            done = sum(values(running.metrics.events)[role, outcome] for outcome in outcomes)
             if done > (samples[-1][0] if samples else 0):
                 samples.append((done, time.monotonic(), time.process_time()))
             if len(samples) == 1 and done >= total:

@@ -18,32 +18,33 @@ from benchmarks.library import print_table
 from benchmarks.service import rates
 from benchmarks.workloads import Workload
 from consumers.local.servers import HOST, local_servers
+from consumers.monitoring.metrics import values
 from consumers.service import Service
 from harness.rig import Rig, get
+from stream_learner.store.writer import TrainerStats
 
 EVENTS, ROUNDS, SCRAPE_SECONDS = 1_000_000, 9, 5
 OUTCOMES = {"trainer": "learned", "scorer": "predicted"}
 MONITORING = [
-    "consumers.monitoring.live.Live.record",
-    "consumers.monitoring.metrics.Metrics.watch_loss",
-    "consumers.monitoring.metrics.Metrics.observe",
-    "consumers.scorer.traffic.Traffic.watch_scores",
-    "consumers.scorer.traffic.Traffic.weigh_fields",
-    "consumers.trainer.trainer.Trainer._quality",
+    "consumers.web.live.LivePage.record",
+    "consumers.monitoring.quality.RollingQuality.watch_loss",
+    "consumers.monitoring.collectors.BatchHistogram.observe",
+    "consumers.monitoring.metrics.Metrics.count_input_problems",
+    "consumers.scorer.monitor.ScoringMonitor.watch_scores",
+    "consumers.scorer.monitor.ScoringMonitor.measure_influence",
     "stream_learner.pipeline.predictions.Output.judged",
     "stream_learner.metrics.window.RollingWindow.add",
 ]
 
 
 def cut_out_monitoring(stack):
-    """One counter stays, to follow the progress by."""
-    for name in MONITORING:
-        stack.enter_context(patch(name, lambda *_: None))
-    stack.enter_context(
-        patch("consumers.scorer.traffic.Traffic.watched", lambda _, reader, events: reader.decode(events))
-    )
-    count = lambda metrics, predictions, config, **outcomes: metrics.count_outcomes(**outcomes)  # noqa: E731
-    stack.enter_context(patch("consumers.monitoring.metrics.Metrics.count_events", count))
+    """The counter of events stays, to follow the progress by."""
+    stand_ins = dict.fromkeys(MONITORING, lambda *_: None) | {
+        "consumers.scorer.monitor.ScoringMonitor.decode_and_watch": lambda _, decoder, events: decoder.decode(events),
+        "consumers.trainer.monitor.TrainingMonitor.stats": lambda _, lag: TrainerStats(lag),
+    }
+    for name, stand_in in stand_ins.items():
+        stack.enter_context(patch(name, stand_in))
 
 
 def run(source, workload, role, total, is_monitored):
@@ -60,7 +61,7 @@ def run(source, workload, role, total, is_monitored):
         with running.running(HOST, 0):
             while done < total * 0.99:
                 time.sleep(0.005)
-                before, done = done, running.metrics.value("events", role, OUTCOMES[role]) or 0
+                before, done = done, values(running.metrics.events)[role, OUTCOMES[role]]
                 if done > max(before, total / 10):
                     samples.append((done, time.monotonic(), time.process_time()))
                 if is_monitored and samples and time.monotonic() > scrape_at:

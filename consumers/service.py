@@ -10,34 +10,22 @@ from consumers.errors import ServiceError
 from consumers.evaluator.evaluator import Evaluator
 from consumers.kafka import client_name
 from consumers.monitoring.metrics import Metrics
-from consumers.monitoring.server import serving
 from consumers.runtime.role import Role
 from consumers.scorer.scorer import Scorer
 from consumers.topics.deployment import Deployment
-from consumers.trainer.sharing import SharingTrainer
 from consumers.trainer.trainer import Trainer
-from stream_learner.pipeline.config import Config
-from stream_learner.pipeline.merging import unmergeable
-from stream_learner.pipeline.pipeline import Pipeline
+from consumers.web.server import serving
 
 log = logging.getLogger(__name__)
 ROLES: dict[str, type[Role]] = {role.name: role for role in (Trainer, Scorer, Evaluator)}
 DEFAULT_PORT = 9464
 
 
-def _role_class(name: str, config: Config) -> type[Role]:
-    if name != Trainer.name or config.service.trainers == "one":
-        return ROLES[name]
-    if models := unmergeable(Pipeline(config)):
-        log.warning("one trainer learns and the others stand by, because %s cannot merge", ", ".join(map(repr, models)))
-    return Trainer if models else SharingTrainer
-
-
 class Service:
     def __init__(self, deployment: Deployment, roles: Sequence[str], stopping: threading.Event) -> None:
         self._deployment, self._stopping = deployment, stopping
         self.metrics = Metrics(deployment.config)
-        self.roles = [_role_class(name, deployment.config)(deployment, self.metrics, stopping) for name in roles]
+        self.roles = [ROLES[name](deployment, self.metrics, stopping) for name in roles]
         self.url = ""
 
     @contextmanager
@@ -65,6 +53,5 @@ class Service:
         except OSError as error:
             if port is None:  # as when a second role runs on this machine
                 return self._listen(stack, host, 0)
-            raise ServiceError(
-                f"cannot serve metrics on {host}:{port} ({error.strerror}); see --metrics-port"
-            ) from None
+            reason = error.strerror
+            raise ServiceError(f"cannot serve metrics on {host}:{port} ({reason}); see --metrics-port") from None

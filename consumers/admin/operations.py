@@ -6,20 +6,19 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from consumers.admin import steering
-from consumers.admin.takeover import Takeover, takeover
+from consumers.admin import serving
+from consumers.admin.session import AdminSession, open_session
 from consumers.admin.versions import stored
 from consumers.errors import ServiceError
 from consumers.kafka.interface import Offsets
-from consumers.topics import identity
-from consumers.topics import positions as places
+from consumers.topics import identity, positions
 from consumers.topics.deployment import Deployment
 from consumers.topics.reading import count_events
 from stream_learner.checkpoints.position import Position
 from stream_learner.core.errors import suggestion
 from stream_learner.pipeline import migration
 from stream_learner.pipeline.pipeline import Pipeline
-from stream_learner.store.redis_store import Loaded
+from stream_learner.store.blobs import Loaded
 
 
 @dataclass
@@ -27,34 +26,36 @@ class Outcome:
     """What a command did, or would do."""
 
     pipeline: Pipeline
-    answered: str  # the model that answered before
-    answering: str
+    former_champion: str
+    champion: str
     pinned: int | None
     version: int = 0
     changes: list[str] = field(default_factory=list)  # of the configuration
     afresh: list[str] = field(default_factory=list)
 
 
-def _plan(taken: Takeover, old: Loaded | None, new: Pipeline, expected: int, may_be_new: Collection[str]) -> Outcome:
+def _plan(
+    session: AdminSession, old: Loaded | None, new: Pipeline, expected: int, may_be_new: Collection[str]
+) -> Outcome:
     """Settle which model is to answer. It should have learned about the `expected` events."""
-    for name in set(may_be_new).difference(new.config.models):
+    if unknown := sorted(set(may_be_new).difference(new.config.models)):
+        name = unknown[0]
         raise ServiceError(f"--afresh: there is no model {name!r}{suggestion(name, new.config.models)}")
-    chosen = taken.store.steering()
-    answering = steering.choose_answering(new, chosen.promoted, expected, may_be_new)
+    overrides = session.store.overrides.read()
+    champion = serving.choose_champion(new, overrides.promoted, expected, may_be_new)
     if old:
-        chosen.choose_model(old.pipeline)
-    return Outcome(
-        new, old.pipeline.champion if old else answering, answering, chosen.pin.version if chosen.pin else None
-    )
+        overrides.set_champion(old.pipeline)
+    pinned = overrides.pin.version if overrides.pin else None
+    return Outcome(new, old.pipeline.champion if old else champion, champion, pinned)
 
 
-def _carry_out(taken: Takeover, plan: Outcome, position: Position, command: str, old: Loaded | None) -> Outcome:
+def _carry_out(session: AdminSession, plan: Outcome, position: Position, command: str, old: Loaded | None) -> Outcome:
     # First, so that no scorer meets the new version with a promotion that it cannot honour.
     with ExitStack() as unless_committed:
-        if (promoted := taken.store.steering().promoted) not in (None, plan.answering):
-            taken.store.promote(None)
-            unless_committed.callback(taken.store.promote, promoted)
-        plan.version = taken.commit(plan.pipeline, position, command, old)
+        if (promoted := session.store.overrides.read().promoted) not in (None, plan.champion):
+            session.store.overrides.promote(None)
+            unless_committed.callback(session.store.overrides.promote, promoted)
+        plan.version = session.commit(plan.pipeline, position, command, old)
         unless_committed.pop_all()
     return plan
 
@@ -63,103 +64,103 @@ def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, 
     """`own` is where the model stood when it was pulled."""
     identity.require_same_model(pipeline.config, deployment.config)
     pipeline.retune(deployment.config)
-    with takeover(deployment) as taken:
-        old = taken.load_if_whole()
-        plan = _plan(taken, old, pipeline, steering.anything_if_trained(taken.store), afresh)
+    with open_session(deployment) as session:
+        old = session.load_if_whole()
+        plan = _plan(session, old, pipeline, serving.anything_if_trained(session.store), afresh)
         if start == "model":
-            taken.topics = taken.recognised(own)
-            if not own.offsets or identity.replaced_topics(own, taken.topics):
+            session.topics = session.recognised(own)
+            if not own.offsets or identity.replaced_topics(own, session.topics):
                 raise ServiceError("this model was not pulled from these topics; give another --from")
-        taken.fence()
-        return _carry_out(taken, plan, own if start == "model" else taken.position_from(start), "push", old)
+        session.fence()
+        return _carry_out(session, plan, own if start == "model" else session.position_from(start), "push", old)
 
 
 def reset(deployment: Deployment, start: str) -> Outcome:
-    with takeover(deployment, may_move=True) as taken:
-        if old := taken.load_if_whole():  # one that nobody can read is nobody's to lose
-            identity.require_own_model(taken.position, deployment, taken.topics)
-        plan = _plan(taken, old, Pipeline(deployment.config), 0, ())
-        taken.fence()
-        return _carry_out(taken, plan, taken.position_from(start), "reset", old)
+    with open_session(deployment, may_move=True) as session:
+        if old := session.load_if_whole():  # one that nobody can read is nobody's to lose
+            identity.require_own_model(session.position, deployment, session.topics)
+        plan = _plan(session, old, Pipeline(deployment.config), 0, ())
+        session.fence()
+        return _carry_out(session, plan, session.position_from(start), "reset", old)
 
 
 def migrate(deployment: Deployment, afresh: Collection[str], is_dry_run: bool = False) -> Outcome:
-    with takeover(deployment) as taken:
-        plan = _plan_migration(taken, stored(taken.store.load(), deployment), afresh)
+    with open_session(deployment) as session:
+        plan = _plan_migration(session, stored(session.store.load(), deployment), afresh)
         if is_dry_run:
             return plan
         del plan  # the trainer may have learned on, and two copies of a large model are enough
-        taken.fence()
-        old = stored(taken.load(), deployment)
-        plan, position = _plan_migration(taken, old, afresh), old.header.position
-        position = places.configured_here(position) if plan.changes else position
-        return _carry_out(taken, plan, position, "migrate", old)
+        session.fence()
+        old = stored(session.writer.load(), deployment)
+        plan, position = _plan_migration(session, old, afresh), old.header.position
+        position = positions.configured_here(position) if plan.changes else position
+        return _carry_out(session, plan, position, "migrate", old)
 
 
-def _plan_migration(taken: Takeover, old: Loaded, allowed: Collection[str]) -> Outcome:
-    config = taken.deployment.config
-    changes, learned = migration.differences(old.pipeline.config, config), steering.events_learned(old.pipeline)
+def _plan_migration(session: AdminSession, old: Loaded, allowed: Collection[str]) -> Outcome:
+    config = session.deployment.config
+    changes, learned = migration.differences(old.pipeline.config, config), serving.events_learned(old.pipeline)
     pipeline, afresh = migration.migrate(old.pipeline, config)
     if losing := [name for name in afresh if learned.get(name) and name not in allowed]:
         raise ServiceError(
             f"nothing was changed, because {', '.join(map(repr, losing))} cannot keep what was learned "
             f"({'; '.join(changes)}). To start afresh, give {' '.join(f'--afresh {name}' for name in losing)}"
         )
-    taken.store.steering().choose_model(old.pipeline)
+    session.store.overrides.read().set_champion(old.pipeline)
     # A model that answers already, and is kept, needs no permission however little it has learned.
     kept = [name for name in [old.pipeline.champion] if name in config.models and name not in afresh]
-    plan = _plan(taken, old, pipeline, learned[old.pipeline.champion], [*allowed, *kept])
+    plan = _plan(session, old, pipeline, learned[old.pipeline.champion], [*allowed, *kept])
     plan.changes, plan.afresh = changes, afresh
     return plan
 
 
 def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collection[str] = ()) -> Outcome:
     """A version from before a migration is migrated as it comes back."""
-    with takeover(deployment) as taken:
-        back, old = taken.store.load_version(version), taken.load_if_whole()
+    with open_session(deployment) as session:
+        back, old = session.store.load_version(version), session.load_if_whole()
         pipeline, position, started_afresh = back.pipeline, back.header.position, list[str]()
         if relearn:
-            taken.topics = taken.recognised(position)
-            _require_events(taken, back, old)
+            session.topics = session.recognised(position)
+            _require_events(session, back, old)
         if migration.differences(pipeline.config, deployment.config):
             pipeline, started_afresh = migration.migrate(pipeline, deployment.config)
-            position = _past_replays(taken, places.configured_here(position))
+            position = _past_replays(session, positions.configured_here(position))
         pipeline.retune(deployment.config)
-        expected = back.pipeline.events_learned or steering.anything_if_trained(taken.store)
-        plan = _plan(taken, old, pipeline, expected, afresh)
+        expected = back.pipeline.events_learned or serving.anything_if_trained(session.store)
+        plan = _plan(session, old, pipeline, expected, afresh)
         plan.afresh, plan.pinned = started_afresh, None
-        taken.fence()
-        _carry_out(taken, plan, position if relearn else taken.position_from("latest"), f"rollback to {version}", old)
-        taken.store.unpin()
+        session.fence()
+        _carry_out(
+            session, plan, position if relearn else session.position_from("latest"), f"rollback to {version}", old
+        )
+        session.store.overrides.unpin()
         return plan
 
 
-def _past_replays(taken: Takeover, position: Position) -> Position:
+def _past_replays(session: AdminSession, position: Position) -> Position:
     """The present configuration accepts the originals of what was replayed, and those are about to be read again."""
-    ends = places.by_topic(taken.cluster.ends(taken.cluster.partitions([taken.deployment.retries])))
+    ends = positions.by_topic(session.cluster.ends(session.cluster.partitions([session.deployment.retries])))
     ahead = position.clustering_offsets
     return replace(position, offsets=position.offsets | ends, clustering_offsets=ahead and ahead | ends)
 
 
-def _require_events(taken: Takeover, back: Loaded, newest: Loaded | None) -> None:
+def _require_events(session: AdminSession, back: Loaded, newest: Loaded | None) -> None:
     """To learn again what was learned since a version, Kafka must still have it, labels included."""
-    cluster, position = taken.cluster, back.header.position
-    offsets = places.offsets_of(position)
-    if identity.replaced_topics(position, taken.topics) or any(
-        oldest > offsets[place] for place, oldest in cluster.oldest(offsets).items()
-    ):
+    cluster, position = session.cluster, back.header.position
+    offsets = positions.offsets_of(position)
+    is_replaced = identity.replaced_topics(position, session.topics)
+    if is_replaced or any(oldest > offsets[tp] for tp, oldest in cluster.oldest(offsets).items()):
         raise ServiceError("Kafka no longer has all the events since that version; use --skip, or a later version")
-    if newest and cluster.may_be_compacted(taken.deployment.events):
+    if newest and cluster.may_be_compacted(session.deployment.events):
         # Compaction leaves the oldest offset as it is, so only a count can tell.
-        ends = {
-            p: end for p, end in places.offsets_of(newest.header.position).items() if p[0] in taken.deployment.inputs
-        }
-        starts = {place: offsets.get(place, 0) for place in ends}
+        newest_offsets = positions.offsets_of(newest.header.position)
+        ends = {tp: end for tp, end in newest_offsets.items() if tp[0] in session.deployment.inputs}
+        starts = {tp: offsets.get(tp, 0) for tp in ends}
         read = newest.pipeline.events_seen - back.pipeline.events_seen
-        then, now = taken.store.notes([back.chain[-1], newest.chain[-1]])
+        then, now = session.store.blobs.summaries([back.chain[-1], newest.chain[-1]])
         if not (then and now and then.origin == now.origin):  # after a command, the counts do not compare
-            read = sum(max(ends[place] - start, 0) for place, start in starts.items())
-        left = count_events(taken.deployment, cluster, cluster.within_reach(starts), ends)
+            read = sum(max(ends[tp] - start, 0) for tp, start in starts.items())
+        left = count_events(session.deployment, cluster, cluster.clamp(starts), ends)
         if left < read:
             raise ServiceError(
                 f"Kafka no longer has all the events since that version: compaction has left {left:,} of {read:,}; "
@@ -169,25 +170,25 @@ def _require_events(taken: Takeover, back: Loaded, newest: Loaded | None) -> Non
 
 def resume(deployment: Deployment, has_same_records: bool = False) -> dict[str, int]:
     """Move the offsets that Kafka no longer has. Returns how many were skipped, for the trainer and the scorers."""
-    with takeover(deployment, may_move=True) as taken:
-        stored(taken.store.load(), deployment)
-        taken.fence()
-        old = stored(taken.load(), deployment)
+    with open_session(deployment, may_move=True) as session:
+        stored(session.store.load(), deployment)
+        session.fence()
+        old = stored(session.writer.load(), deployment)
         if has_same_records:
-            taken.topics = identity.vouched_for(old.header.position, taken.topics)
-        position = places.without_replaced_topics(old.header.position, taken.topics)
-        learned, skipped = _within_reach(taken, places.offsets_of(position))
-        ahead, _ = _within_reach(taken, places.flat(position.clustering_offsets))
+            session.topics = identity.assume_same(old.header.position, session.topics)
+        position = positions.without_replaced_topics(old.header.position, session.topics)
+        learned, skipped = _clamp(session, positions.offsets_of(position))
+        ahead, _ = _clamp(session, positions.by_partition(position.clustering_offsets))
         group = deployment.named("scorer")
-        committed = {place: at for place, at in taken.cluster.committed(group)[0].items() if place[0] in taken.topics}
-        scored, unscored = _within_reach(taken, committed)
+        committed = {tp: at for tp, at in session.cluster.committed(group)[0].items() if tp[0] in session.topics}
+        scored, unscored = _clamp(session, committed)
         if scored != committed:
-            taken.cluster.commit(group, scored)
-        position = replace(position, offsets=places.by_topic(learned), clustering_offsets=places.by_topic(ahead))
-        taken.commit(old.pipeline, replace(position, label_places={}), "resume", old)
+            session.cluster.commit(group, scored)
+        position = replace(position, offsets=positions.by_topic(learned), clustering_offsets=positions.by_topic(ahead))
+        session.commit(old.pipeline, replace(position, label_positions={}), "resume", old)
         return {"trainer": skipped, "scorer": unscored}
 
 
-def _within_reach(taken: Takeover, offsets: Offsets) -> tuple[Offsets, int]:
-    moved = places.readable(taken.cluster, taken.deployment, offsets)
-    return moved, sum(max(moved[place] - offset, 0) for place, offset in offsets.items())
+def _clamp(session: AdminSession, offsets: Offsets) -> tuple[Offsets, int]:
+    moved = positions.clamped(session.cluster, session.deployment, offsets)
+    return moved, sum(max(moved[tp] - offset, 0) for tp, offset in offsets.items())

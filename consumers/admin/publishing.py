@@ -9,10 +9,9 @@ from typing import NamedTuple, Self
 import msgspec
 
 from consumers.kafka import open_producer
-from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD
 from consumers.topics.deployment import Deployment
-from consumers.topics.positions import create_inputs
+from consumers.topics.setup import create_inputs
 from stream_learner.core.errors import DataError
 from stream_learner.events.decoder import NO_FEATURES, Decoder
 from stream_learner.events.files.event_file import EventFile
@@ -26,22 +25,22 @@ _KEY_BYTES = 256
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-class Events(NamedTuple):
+class FileEvents(NamedTuple):
     values: list[bytes]
     problems: list[str]  # of the rows that are no events
 
 
-def file_events(file: EventFile, config: ModelConfig) -> Iterator[Events]:
+def file_events(file: EventFile, config: ModelConfig) -> Iterator[FileEvents]:
     """JSON records as they are; other rows as JSON objects, with every column."""
     for chunk in file.chunks(config.number_fields, every_column=True):
         if isinstance(chunk, list):
-            yield Events(chunk, [])
+            yield FileEvents(chunk, [])
             continue
         columns = {name: plain(chunk[name]).to_pylist() for name in chunk.column_names}
         problems = columns.pop(PROBLEM_COLUMN, [None] * len(chunk))
         rows = zip(problems, zip(*columns.values(), strict=True), strict=True)
         values = [_encode(dict(zip(columns, row, strict=True))) for problem, row in rows if not problem]
-        yield Events(values, list(filter(None, problems)))
+        yield FileEvents(values, list(filter(None, problems)))
 
 
 class Publisher(ExitStack):
@@ -49,14 +48,13 @@ class Publisher(ExitStack):
 
     def __init__(self, deployment: Deployment, topic: str, partitions: int = -1, rate: float = math.inf) -> None:
         super().__init__()
-        self._deployment, self._partitions, self._rate = deployment, partitions, rate
-        self._topic = topic
+        self._deployment, self._topic, self._partitions, self._rate = deployment, topic, partitions, rate
         self._ids = Decoder(NO_FEATURES, id=deployment.config.id)
         self.sent = 0
 
     def __enter__(self) -> Self:
         deployment = self._deployment
-        with closing(Cluster(deployment.config.kafka)) as cluster:
+        with deployment.cluster() as cluster:
             create_inputs(cluster, deployment, self._partitions)
             self._record_bytes = cluster.record_bytes(self._topic)
         self._producer = self.enter_context(closing(open_producer(deployment.config.kafka, [self._record_bytes])))

@@ -1,19 +1,18 @@
 """Looking back: the kept versions, and what one of them says of an event."""
 
-from contextlib import closing
 from typing import Any
 
 import msgspec
 
 from consumers.errors import ServiceError
-from consumers.kafka.cluster import Cluster
 from consumers.topics.deployment import Deployment
 from consumers.topics.reading import read_at
 from stream_learner.learners.base import Horizon
 from stream_learner.pipeline.migration import adopt_settings
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.records import Record
-from stream_learner.store.redis_store import Loaded, RedisStore
+from stream_learner.store.blobs import Loaded
+from stream_learner.store.redis_store import RedisStore
 
 
 def stored(loaded: Loaded | None, deployment: Deployment) -> Loaded:
@@ -25,7 +24,7 @@ def stored(loaded: Loaded | None, deployment: Deployment) -> Loaded:
 def load(store: RedisStore, deployment: Deployment, version: int | None) -> Loaded:
     """That version, or else the newest, with the model that answers in the service answering."""
     loaded = stored(store.load() if version is None else store.load_version(version), deployment)
-    store.steering().choose_model(adopt_settings(loaded.pipeline, deployment.config))
+    store.overrides.read().set_champion(adopt_settings(loaded.pipeline, deployment.config))
     return loaded
 
 
@@ -36,29 +35,29 @@ def judged_only_as_served(deployment: Deployment) -> list[str]:
 
 def listing(deployment: Deployment) -> list[dict[str, Any]]:
     """Oldest first. `notes` tell what happened since the version before it in the list."""
-    with closing(deployment.store()) as store:
-        kept, pin = store.kept(), store.steering().pin
-        links = [next(link for link in chain if link.version == version) for version, chain in kept.items()]
-        notes = store.notes(links)
+    with deployment.store() as store:
+        kept, pin = store.kept(), store.overrides.read().pin
+        refs = [next(ref for ref in chain if ref.version == version) for version, chain in kept.items()]
+        summaries = store.blobs.summaries(refs)
     rows, origin, since, unjudged = [], "", 0.0, judged_only_as_served(deployment)
-    for link, note in zip(links, notes, strict=True):
-        if note:
-            happened = {
-                note.origin: note.origin != origin and note.origin,
-                "drift flagged": (note.last_drift_at or 0) > since,
-                "pinned": pin and pin.version == link.version,
-            }
-            origin, since = note.origin, link.committed_at
-            rows.append(
-                {
-                    "version": link.version,
-                    "committed_at": link.committed_at,
-                    "events_learned": note.events_learned,
-                    "bytes": link.size,
-                    "metrics": {model: found for model, found in note.metrics.items() if model not in unjudged},
-                    "notes": [text for text, applies in happened.items() if applies],
-                }
-            )
+    for ref, summary in zip(refs, summaries, strict=True):
+        if summary is None:  # it was deleted just now
+            continue
+        happened = {
+            summary.origin: summary.origin != origin and summary.origin,
+            "drift flagged": (summary.last_drift_at or 0) > since,
+            "pinned": pin and pin.version == ref.version,
+        }
+        origin, since = summary.origin, ref.committed_at
+        row = {
+            "version": ref.version,
+            "committed_at": ref.committed_at,
+            "events_learned": summary.events_learned,
+            "bytes": ref.size,
+            "metrics": {model: found for model, found in summary.metrics.items() if model not in unjudged},
+            "notes": [text for text, applies in happened.items() if applies],
+        }
+        rows.append(row)
     return rows
 
 
@@ -66,8 +65,8 @@ def explain(
     deployment: Deployment, event: bytes, version: int | None, horizon: Horizon, model: str | None, reasons: int
 ) -> dict[str, Any]:
     """Without a version, the one that is served."""
-    with closing(deployment.store()) as store:
-        if version is None and (pin := store.steering().pin):
+    with deployment.store() as store:
+        if version is None and (pin := store.overrides.read().pin):
             version = pin.version
         loaded = None if version == 0 else load(store, deployment, version)
     pipeline = loaded.pipeline if loaded else Pipeline(deployment.config)
@@ -83,14 +82,14 @@ def behind_prediction(deployment: Deployment, text: bytes) -> tuple[Record, byte
     """A prediction's record, and its event from Kafka."""
     try:
         record = msgspec.json.decode(text, type=Record)
-        topic, partition, offset = str(record.source).split("/")
-        place = int(partition), int(offset)
+        topic, index, offset = str(record.source).split("/")
+        partition, at = (topic, int(index)), int(offset)
     except (ValueError, RecursionError):
         raise ServiceError("expected a prediction with its source, as `stream-learner tail` prints it") from None
     if topic not in deployment.inputs:
         raise ServiceError(f"that prediction is of an event in {topic!r}, which this pipeline does not read")
-    with closing(Cluster(deployment.config.kafka)) as cluster:
-        found = read_at(deployment, cluster, {(topic, place[0]): place[1]})
-    if not found or (event := found[topic, place[0]].column("value")[0]) is None:
+    with deployment.cluster() as cluster:
+        found = read_at(deployment, cluster, {partition: at})
+    if not found or (event := found[partition].column("value")[0]) is None:
         raise ServiceError(f"Kafka no longer has {record.source}; give the event itself, with --version")
     return record, event

@@ -1,12 +1,12 @@
 """status, pull, push, reset, resume and migrate."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from consumers.cli.loading import load_deployment
 from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show, warn
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ def report(outcome: "Outcome") -> None:
     """Say what a command does beside replacing the model."""
     if outcome.afresh:
         say(f"These models start afresh: {', '.join(outcome.afresh)}.")
-    if outcome.answering != outcome.answered:
-        say(f"{outcome.answering} answers, in place of {outcome.answered}.")
+    if outcome.champion != outcome.former_champion:
+        say(f"{outcome.champion} answers, in place of {outcome.former_champion}.")
     if outcome.pinned:
         warn([f"serving stays pinned to version {outcome.pinned} until `stream-learner unpin`"])
 
@@ -35,9 +35,8 @@ def report(outcome: "Outcome") -> None:
 def status(config: ConfigPath, as_json: AsJson = False) -> None:
     """Show the stored model's version, and how far the trainer and the scorers lag."""
     from consumers.admin.status import status
-    from consumers.topics.deployment import Deployment
 
-    show(status(Deployment.load(config)), as_json)
+    show(status(load_deployment(config)), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -48,11 +47,10 @@ def pull(
 ) -> None:
     """Save the model in Redis to a file."""
     from consumers.admin import versions
-    from consumers.topics.deployment import Deployment
 
     protect_inputs([output], [config])
-    deployment = Deployment.load(config)
-    with closing(deployment.store()) as store:
+    deployment = load_deployment(config)
+    with deployment.store() as store:
         loaded = versions.load(store, deployment, version)
     loaded.pipeline.save(output, loaded.header.version, loaded.header.position)
     say(f"Saved version {loaded.header.version}, with {loaded.pipeline.events_learned:,} events learned, to {output}.")
@@ -70,10 +68,9 @@ def push(
 ) -> None:
     """Put a model file in the place of the model in Redis."""
     from consumers.admin import operations
-    from consumers.topics.deployment import Deployment
     from stream_learner.pipeline.pipeline import Pipeline
 
-    deployment, (pipeline, header) = Deployment.load(config), Pipeline.load_with_header(model)
+    deployment, (pipeline, header) = load_deployment(config), Pipeline.load_with_header(model)
     chosen = start or ("model" if header.position.offsets else "current")
     done = operations.push(deployment, pipeline, header.position, chosen, afresh or [])
     say(f"The model is now version {done.version}. Learning goes on from: {chosen}.")
@@ -88,9 +85,8 @@ def reset(
 ) -> None:
     """Put a model that has learned nothing in the place of the model in Redis."""
     from consumers.admin import operations
-    from consumers.topics.deployment import Deployment
 
-    deployment = Deployment.load(config)
+    deployment = load_deployment(config)
     if sys.stdin.isatty() and not yes:
         typer.confirm(f"Discard what {deployment.config.name} has learned? `pull` would save it first", abort=True)
     done = operations.reset(deployment, start)
@@ -107,9 +103,8 @@ def resume(
 ) -> None:
     """Keep the model, and go on past events that Kafka no longer has, or in another topic."""
     from consumers.admin import operations
-    from consumers.topics.deployment import Deployment
 
-    skipped = operations.resume(Deployment.load(config), same_records)
+    skipped = operations.resume(load_deployment(config), same_records)
     say(f"Skipped {skipped['trainer']:,} offsets for the trainer and {skipped['scorer']:,} for the scorers.")
 
 
@@ -121,8 +116,7 @@ def migrate(
 ) -> None:
     """Fit the model in Redis to a changed configuration, keeping what it has learned."""
     from consumers.admin import operations
-    from consumers.topics.deployment import Deployment
 
-    done = operations.migrate(Deployment.load(config), afresh or [], dry_run)
+    done = operations.migrate(load_deployment(config), afresh or [], dry_run)
     say(f"{'Would migrate' if dry_run else 'Migrated'}: {'; '.join(done.changes) or 'nothing had changed'}.")
     report(done)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from consumers.cli.loading import load_deployment
 from stream_learner.cli.terminal import ConfigPath, announce_compiling
 
 app = typer.Typer()
@@ -26,11 +27,10 @@ def _command(*roles: str) -> Callable[..., None]:
         stopping = stop_on_signals()
         from consumers.monitoring import logs
         from consumers.service import Service, log
-        from consumers.topics.deployment import Deployment
 
         logs.configure(log_json)
         announce_compiling(log.info)
-        with Service(Deployment.load(config), roles, stopping).running(metrics_host, metrics_port):
+        with Service(load_deployment(config), roles, stopping).running(metrics_host, metrics_port):
             wait_for_stop(stopping)
             # Dying at any point is safe, so a role that hangs on its way out shows where, and exits.
             faulthandler.dump_traceback_later(_STOP_SECONDS, exit=True)

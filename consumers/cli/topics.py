@@ -4,12 +4,12 @@ import json
 import math
 import sys
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from consumers.cli.loading import load_deployment
 from stream_learner.cli.terminal import AsJson, ConfigPath, DataPath, progress, reads_a_file, say, show, warn
 from stream_learner.core.errors import ConfigError, DataError, Unavailable
 from stream_learner.core.text import printable
@@ -25,12 +25,10 @@ Reason = Annotated[str | None, typer.Option(help="Only those with this reason, s
 @app.command(rich_help_panel=_PANEL)
 def topics(config: ConfigPath, partitions: Partitions = None) -> None:
     """Create those of the pipeline's topics that are absent, those of events and labels too."""
-    from consumers.kafka.cluster import Cluster
-    from consumers.topics.deployment import Deployment
-    from consumers.topics.positions import create_inputs, prepare_topics
+    from consumers.topics.setup import create_inputs, prepare_topics
 
-    deployment = Deployment.load(config)
-    with closing(Cluster(deployment.config.kafka)) as cluster:
+    deployment = load_deployment(config)
+    with deployment.cluster() as cluster:
         create_inputs(cluster, deployment, partitions or -1)
         prepare_topics(cluster, deployment)
     say(f"Events are read from {deployment.events}, and predictions written to {deployment.predictions}.")
@@ -48,11 +46,10 @@ def publish(
 ) -> None:
     """Send a file's events to the events topic. From a pipe, they are sent as they come."""
     from consumers.admin.publishing import Publisher, file_events
-    from consumers.topics.deployment import Deployment
     from stream_learner.events.files.event_file import EventFile
     from stream_learner.events.files.pipes import EventPipe, is_pipe
 
-    deployment = Deployment.load(config)
+    deployment = load_deployment(config)
     label = deployment.config.label
     if labels and not deployment.label_topics:
         raise ConfigError("--labels needs label.topic in the configuration")
@@ -91,10 +88,9 @@ def tail(
     ] = None,
 ) -> None:
     """Print the last few predictions, and new ones as they come."""
-    from consumers.topics.deployment import Deployment
     from consumers.topics.reading import follow
 
-    deployment, left = Deployment.load(config), count or sys.maxsize
+    deployment, left = load_deployment(config), count or sys.maxsize
     for values in follow(deployment, deployment.predictions, None if from_start else count or _TAIL_LINES):
         for value in values[:left]:
             print(printable(value.decode(errors="replace")))
@@ -112,13 +108,11 @@ def list_dead_letters(
     as_json: AsJson = False,
 ) -> None:
     """Count the dead letters that were not replayed, by reason and field."""
-    from consumers.kafka.cluster import Cluster
     from consumers.topics import dead_letters
-    from consumers.topics.deployment import Deployment
 
-    deployment = Deployment.load(config)
+    deployment = load_deployment(config)
     counts: dict[str, Counter[str]] = {}
-    with closing(Cluster(deployment.config.kafka)) as cluster:
+    with deployment.cluster() as cluster:
         for letters in dead_letters.pending(deployment, cluster, reason):
             for letter in letters:
                 by_field = counts.setdefault(letter.about.get("reason", "unknown"), Counter())
@@ -137,7 +131,6 @@ def replay(
 ) -> None:
     """Send through again, once, the dead letters that the stored model now accepts."""
     from consumers.topics import dead_letters
-    from consumers.topics.deployment import Deployment
 
-    sent, left = dead_letters.replay(Deployment.load(config), reason, dead_letters.read_fixes(fixes) if fixes else {})
+    sent, left = dead_letters.replay(load_deployment(config), reason, dead_letters.read_fixes(fixes) if fixes else {})
     say(f"Replayed {sent:,} dead letters. {left:,} stay, because they would be rejected again or were cut.")

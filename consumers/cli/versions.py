@@ -3,12 +3,12 @@
 import json
 import sys
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
+from consumers.cli.loading import load_deployment
 from consumers.cli.operating import Afresh, report
 from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, show
 from stream_learner.core.errors import ConfigError
@@ -31,9 +31,8 @@ def versions(
     from rich.text import Text
 
     from consumers.admin.versions import judged_only_as_served, listing
-    from consumers.topics.deployment import Deployment
 
-    rows = listing(deployment := Deployment.load(config))
+    rows = listing(deployment := load_deployment(config))
     if as_json:
         print(json.dumps(rows))
         return
@@ -71,11 +70,10 @@ def rollback(
 ) -> None:
     """Serve an old version, and learn on from it. Ends any pin."""
     from consumers.admin import operations
-    from consumers.topics.deployment import Deployment
 
     if skip == relearn:
         raise ConfigError("give either --skip, to pass over the events since that version, or --relearn")
-    done = operations.rollback(Deployment.load(config), version, relearn, afresh or [])
+    done = operations.rollback(load_deployment(config), version, relearn, afresh or [])
     events = "are being learned again" if relearn else "are skipped"
     say(f"Version {version} is back, as version {done.version}. The events since {events}.")
     report(done)
@@ -84,36 +82,33 @@ def rollback(
 @app.command(rich_help_panel=_PANEL)
 def pin(config: ConfigPath, version: Version) -> None:
     """Serve one version until `unpin`, while learning goes on."""
-    from consumers.admin import steering
-    from consumers.topics.deployment import Deployment
+    from consumers.admin import serving
 
-    deployment = Deployment.load(config)
-    with closing(deployment.store()) as store:
-        answering = steering.pin(store, deployment, version)
-    say(f"Serving is pinned to version {version}, in which {answering} answers. `stream-learner unpin` ends that.")
+    deployment = load_deployment(config)
+    with deployment.store() as store:
+        champion = serving.pin(store, deployment, version)
+    say(f"Serving is pinned to version {version}, in which {champion} answers. `stream-learner unpin` ends that.")
 
 
 @app.command(rich_help_panel=_PANEL)
 def unpin(config: ConfigPath) -> None:
     """Serve the newest version again."""
-    from consumers.admin import steering
-    from consumers.topics.deployment import Deployment
+    from consumers.admin import serving
 
-    deployment = Deployment.load(config)
-    with closing(deployment.store()) as store:
-        answering = steering.unpin(store, deployment)
-    say("The newest version is served" + (f", in which {answering} answers." if answering else "."))
+    deployment = load_deployment(config)
+    with deployment.store() as store:
+        champion = serving.unpin(store, deployment)
+    say("The newest version is served" + (f", in which {champion} answers." if champion else "."))
 
 
 @app.command(rich_help_panel=_PANEL)
 def promote(config: ConfigPath, name: Annotated[str, typer.Argument(help="One of the configured models.")]) -> None:
     """Make another model the one that answers, with no restart."""
-    from consumers.admin import steering
-    from consumers.topics.deployment import Deployment
+    from consumers.admin import serving
 
-    deployment = Deployment.load(config)
-    with closing(deployment.store()) as store:
-        before = steering.promote(store, deployment, name)
+    deployment = load_deployment(config)
+    with deployment.store() as store:
+        before = serving.promote(store, deployment, name)
     say(f"{name} answers now" + ("." if name == before else f", in place of {before}."))
 
 
@@ -132,10 +127,9 @@ def explain(
 ) -> None:
     """Show what a kept version predicts for one event, and what each field adds."""
     from consumers.admin import versions
-    from consumers.topics.deployment import Deployment
 
     announce_compiling()
-    deployment = Deployment.load(config)
+    deployment = load_deployment(config)
     text = sys.stdin.buffer.read() if event == "-" else event.encode(errors="surrogateescape")
     if is_prediction:
         made, text = versions.behind_prediction(deployment, text)

@@ -6,22 +6,25 @@ where the window begins, not how far it has read, so that a restart fills the sa
 
 import math
 from collections import deque
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from consumers.admin import steering
+from consumers.admin import serving
 from consumers.errors import OffsetGone
-from consumers.evaluator.promotion import Contest
+from consumers.evaluator.promotion import ChallengerTest
 from consumers.feeds.joining import open_feed
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
+from consumers.monitoring.metrics import add_counts
+from consumers.monitoring.quality import RollingQuality, RollingShare
 from consumers.runtime.role import Every, Role
-from consumers.topics import positions as places
+from consumers.topics import positions, setup
 from stream_learner.core.errors import StreamLearnerError, Unavailable
+from stream_learner.core.jit import Array
 from stream_learner.join.stamps import Stamper
 from stream_learner.pipeline.predictions import Output
 from stream_learner.pipeline.records import Record
@@ -43,7 +46,7 @@ def decode_records(values: list[bytes | None]) -> list[Record | None]:
             return records
 
 
-class _Place(NamedTuple):
+class _Bookmark(NamedTuple):
     offsets: Offsets
     label_floor: float | None
 
@@ -54,66 +57,65 @@ class Evaluator(Role):
     def prepare(self) -> None:
         self._labels = self.config.task.labels()
         self._sources = tuple(f"{topic}/" for topic in self.deployment.inputs)
-        self._place: _Place | None = None
+        self._bookmark: _Bookmark | None = None
         self._topic_ids: list[str] = []
-        self._marks: deque[tuple[int, _Place]] = deque()  # events judged so far, and the place then
-        service, self._rivals = self.config.service, self.config.contenders
-        self._contest = Contest(self._rivals, service.promotion, service.window) if service.promotion else None
+        self._bookmarks: deque[tuple[int, _Bookmark]] = deque()  # each with the count of events judged by then
+        service, self._contenders = self.config.service, self.config.contenders
+        self._test = ChallengerTest(self._contenders, service.promotion, service.window) if service.promotion else None
+        self._quality = RollingQuality(self.config, self.metrics, self.name, "served")
+        self._left_out = RollingShare(service.window)
 
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
-        places.prepare_topics(cluster, self.deployment)
-        offsets, floor = self._place or self._window_start(cluster)
+        setup.prepare_topics(cluster, self.deployment)
+        offsets, floor = self._bookmark or cluster.committed(self.deployment.named(self.name))
         stamper = Stamper("id", "time", may_be_seconds=False)
-        feed = open_feed(self, cluster, stack, self._readable(cluster, offsets), floor, stamper)
-        survey_due, store = Every(1), stack.enter_context(closing(self.deployment.store()))  # it connects when used
+        feed = open_feed(self, cluster, stack, self._clamped(cluster, offsets), floor, stamper)
+        refresh_due, store = Every(1), stack.enter_context(self.deployment.store())  # it connects when used
         while self.proceed():
             try:
                 self._judge(*feed.poll())
             except OffsetGone:
                 raise Unavailable("records were deleted before they were judged") from None
-            self._place = _Place(feed.offsets, feed.label_floor)
-            if survey_due():
-                feed.add_partitions(cluster, self._readable(cluster, feed.offsets) | feed.offsets)
-                feed.survey(cluster)
-                self._mark_window(cluster, self._place)
-                if self._contest and self._contest.has_leader:
-                    self._promote(self._contest, store)
+            self._bookmark = _Bookmark(feed.offsets, feed.label_floor)
+            if refresh_due():
+                feed.add_partitions(cluster, self._clamped(cluster, feed.offsets) | feed.offsets)
+                feed.refresh(cluster)
+                self.metrics.lag_events.labels(self.name).set(feed.lag)
+                self._commit_window_start(cluster, self._bookmark)
+                if self._test and self._test.has_leader:
+                    self._promote(self._test, store)
 
-    def _promote(self, contest: Contest, store: RedisStore) -> None:
+    def _promote(self, test: ChallengerTest, store: RedisStore) -> None:
         try:
-            if winner := contest.winner(store.steering()):
-                contest.start_over()  # a rollback may have taken from the winner what it won with
-                steering.promote(store, self.deployment, winner)
-                self.metrics.mark("change", f"promoted {winner} for its lower served loss")
+            if winner := test.winner(store.overrides.read()):
+                test.start_over()  # a rollback may have taken from the winner what it won with
+                serving.promote(store, self.deployment, winner)
+                self.metrics.annotate_change(self.name, f"promoted {winner} for its lower served loss")
         except StreamLearnerError as error:
             self.log.warning("cannot see to promotions: %s", error)
 
-    def _window_start(self, cluster: Cluster) -> _Place:
-        offsets, notes = cluster.committed(self.deployment.named(self.name))
-        return _Place(offsets, max((int(note) for note in notes if note and note.isdecimal()), default=None))
-
-    def _readable(self, cluster: Cluster, offsets: Offsets) -> Offsets:
+    def _clamped(self, cluster: Cluster, offsets: Offsets) -> Offsets:
         """An offset for each partition, moved to the nearest that Kafka still has."""
         topics = cluster.topics([self.deployment.predictions, *self.deployment.label_topics])
         known, self._topic_ids = self._topic_ids, sorted(topic.id for topic in topics.values())
         if known not in ([], self._topic_ids):
-            self._place = None
-            self._marks.clear()
-            self.metrics.drop_windows("served")
+            self._bookmark = None
+            self._bookmarks.clear()
+            self._quality.clear()
             raise Unavailable("a topic was deleted or created again")
-        return places.readable(cluster, self.deployment, places.with_unread_partitions(cluster, offsets, topics))
+        return positions.clamped(cluster, self.deployment, positions.with_unread_partitions(cluster, offsets, topics))
 
-    def _mark_window(self, cluster: Cluster, place: _Place) -> None:
+    def _commit_window_start(self, cluster: Cluster, bookmark: _Bookmark) -> None:
         size = self.config.service.window
-        counted = min(self.metrics.window(model, "served").added for model in self.config.models)
-        if not self._marks or counted >= self._marks[-1][0] + size / 20:
-            self._marks.append((counted, place))
+        counted = min(self._quality.window(model).added for model in self.config.models)
+        if not self._bookmarks or counted >= self._bookmarks[-1][0] + size / 20:
+            self._bookmarks.append((counted, bookmark))
         start = None
-        while self._marks[0][0] <= counted - size:
-            start = self._marks.popleft()[1]
+        while self._bookmarks[0][0] <= counted - size:
+            start = self._bookmarks.popleft()[1]
         if start:
-            note = "" if start.label_floor is None else str(math.ceil(start.label_floor))
-            cluster.commit(self.deployment.named(self.name), start.offsets, note)
+            floor = None if start.label_floor is None else math.ceil(start.label_floor)
+            cluster.commit(self.deployment.named(self.name), start.offsets, floor)
 
     def _judge(self, values: list[bytes | None], labels: list[Any] | None) -> None:
         if not values:
@@ -129,18 +131,25 @@ class Evaluator(Role):
             labels = list(compress(labels, is_honest))
         self._labels.read(_scored_classes(honest), add_classes=True)  # an answer may name one that no label has
         targets = self._labels.read(labels, add_classes=True).values
+        counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
         untrained = sum(not record.version for record in records)
         unreadable = len(values) - sum(map(bool, decoded))
-        counted = int(np.isfinite(targets).sum()) if self.config.label else len(honest)
-        self.metrics.count_outcomes(
-            counted=counted,
-            unlabelled=len(honest) - counted,
-            untrained=untrained,
-            seen=len(records) - len(honest) - untrained,
-            foreign=len(values) - len(records) - unreadable,
-            unreadable=unreadable,
-        )
-        self.metrics.note_share("served_left_out_ratio", ~np.array(list(compress(is_honest, is_own)), np.bool_))
+        outcomes = {
+            "counted": counted,
+            "unlabelled": len(honest) - counted,
+            "untrained": untrained,
+            "seen": len(records) - len(honest) - untrained,
+            "foreign": len(values) - len(records) - unreadable,
+            "unreadable": unreadable,
+        }
+        add_counts(self.metrics.events, self.name, outcomes)
+        self._left_out.add(~np.array(list(compress(is_honest, is_own)), np.bool_))
+        if self._left_out.value is not None:
+            self.metrics.served_left_out_ratio.labels(self.name).set(self._left_out.value)
+        self._judge_models(honest, targets)
+
+    def _judge_models(self, honest: list[Record], targets: Array) -> None:
+        """Add each model's answers to its window, and the events that all contenders answered to the test."""
         outputs = {}
         for model in self.config.models:
             answers = [record if record.model == model else (record.others or {}).get(model) for record in honest]
@@ -148,12 +157,12 @@ class Evaluator(Role):
                 answers = [None if answer is None or answer.seen else answer for answer in answers]
             output = outputs[model] = Output(task, task.rows_of(answers, self._labels.names))
             rows = output.judged(targets, is_left_out=~np.isfinite(output.rows.sum(axis=1)))
-            self.metrics.window(model, "served").add(rows)
-            self.metrics.watch_loss(model, "served", rows)
-        if self._contest:
-            entered = [outputs[model] for model in self._rivals]
+            self._quality.window(model).add(rows)
+            self._quality.watch_loss(model, rows)
+        if self._test:
+            entered = [outputs[model] for model in self._contenders]
             by_all = np.isfinite(np.hstack([output.rows for output in entered]).sum(axis=1))
-            self._contest.add(np.column_stack([o.task.losses(o.judged(targets, ~by_all)) for o in entered]))
+            self._test.add(np.column_stack([o.task.losses(o.judged(targets, ~by_all)) for o in entered]))
 
     def _is_own(self, record: Record) -> bool:
         """Another pipeline may write to the same topic, under another name or from other events."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from stream_learner.config.service import Promotion
 from stream_learner.core.jit import Array
-from stream_learner.store.steering import Steering
+from stream_learner.store.overrides import Overrides
 
 _STANDARD_ERRORS = 3
 
 
-class Contest:
+class ChallengerTest:
     """A challenger must win several windows in a row, each by the margin and by more than chance would give."""
 
     def __init__(self, models: list[str], rule: Promotion, window: int) -> None:
@@ -33,12 +33,12 @@ class Contest:
     def has_leader(self) -> bool:
         return bool(self._wins.max() >= self._rule.windows)
 
-    def winner(self, steering: Steering) -> str | None:
+    def winner(self, overrides: Overrides) -> str | None:
         """The challenger to promote now, if any."""
-        if steering.pin or time.time() < steering.promoted_at + self._rule.hold_seconds:
+        if overrides.pin or time.time() < overrides.promoted_at + self._rule.hold_seconds:
             return None
-        answering = self._models.index(steering.promoted) if steering.promoted in self._models else 0
-        ahead = np.flatnonzero(self._wins[:, answering] >= self._rule.windows)
+        champion = self._models.index(overrides.promoted) if overrides.promoted in self._models else 0
+        ahead = np.flatnonzero(self._wins[:, champion] >= self._rule.windows)
         return self._models[ahead[self._means[ahead].argmin()]] if len(ahead) else None
 
     def start_over(self) -> None:

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.feeds.queues import BATCH, CLUSTER_ONLY, Queues, Tolerance, interleave
+from consumers.feeds.queues import BATCH, Queues, Tolerance, interleave
 from consumers.kafka import open_consumer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Consumer, Offsets, Partition, Records
 from consumers.runtime.role import POLL_SECONDS, Role
+from consumers.topics.dead_letters import CLUSTER_ONLY
 from stream_learner.checkpoints.position import Fingerprint
 from stream_learner.core.jit import Array
 
 _GATHER_SECONDS = 0.02  # after a small batch: handling a trickle record by record costs far more
 
 
-class Ready(NamedTuple):
+class FeedBatch(NamedTuple):
     values: list[bytes | None]
     labels: list[Any] | None  # None where the records carry their own
 
@@ -26,20 +27,23 @@ class Ready(NamedTuple):
 class Feed:
     """Hands out records in about time order. `offsets` always point just past what `poll` has handed out."""
 
-    def __init__(self, role: Role, stack: ExitStack, offsets: Offsets) -> None:
+    def __init__(self, role: Role, stack: ExitStack, offsets: Offsets, is_for_clusterings: bool = False) -> None:
         self._role, self._stack = role, stack
         self.offsets = offsets
-        self.label_floor: float | None = None
+        self.label_floor: float | None = None  # the labels before this time are no longer needed
+        self.lag = 0  # as of the last refresh
         self.warnings: list[str] = []
         self._consumers: list[Consumer] = []
         self._queues = Queues(self._open(), role.deployment.retries, self._stamp, self._tolerance())
+        if is_for_clusterings:
+            self._queues.skipped_headers.remove(CLUSTER_ONLY)
         self._was_small = False
 
     def start(self, cluster: Cluster) -> None:
         self._queues.assign(self.offsets)
-        self._queues.survey(cluster.ends(self.offsets))
+        self._queues.refresh(cluster.ends(self.offsets))
 
-    def poll(self, wait: bool = True) -> Ready:
+    def poll(self, wait: bool = True) -> FeedBatch:
         """Hand out the next batch, which may be empty. Unless `wait` is set, this neither sleeps nor blocks."""
         may_wait = wait and (self._queues.is_starved or not any(self._queues.values()))
         if may_wait and self._was_small:
@@ -49,20 +53,20 @@ class Feed:
         if values is None:
             if polled:
                 self._queues.push(polled)
-            turns = self._queues.next_in_order()
-            taken = [self._queues[partition].take(len(found)) for partition, found in turns.items()]
-            (values,) = interleave(list(turns.values()), taken)
+            sort_times = self._queues.next_in_order()
+            taken = [self._queues[partition].take(len(found)) for partition, found in sort_times.items()]
+            (values,) = interleave(list(sort_times.values()), taken)
         self.offsets = self.offsets | self._queues.offsets
         self._was_small = 0 < len(values) < BATCH // 8 and not any(self._queues.values())
-        return Ready(values, None)
+        return FeedBatch(values, None)
 
     @property
     def fingerprints(self) -> dict[Partition, Fingerprint]:
         return {partition: found for consumer in self._consumers for partition, found in consumer.fingerprints.items()}
 
-    def survey(self, cluster: Cluster) -> None:
+    def refresh(self, cluster: Cluster) -> None:
         """Call about once a second."""
-        self._role.metrics.set("lag_events", self._queues.survey(cluster.ends(self.offsets)))
+        self.lag = self._queues.refresh(cluster.ends(self.offsets))
 
     def add_partitions(self, cluster: Cluster, offsets: Offsets) -> None:
         """`offsets` are the present ones, and those of any partitions that have been added."""
@@ -84,15 +88,3 @@ class Feed:
 
     def _connect(self) -> Consumer:
         return open_consumer(self._role.config.kafka, self._role.deployment.named(self._role.name))
-
-
-class ClusteringFeed(Feed):
-    """For the clusterings that read ahead of the models that wait for labels."""
-
-    def __init__(self, role: Role, stack: ExitStack, offsets: Offsets) -> None:
-        super().__init__(role, stack, offsets)
-        self._queues.skipped_headers.remove(CLUSTER_ONLY)
-
-    def survey(self, cluster: Cluster) -> None:
-        """The trainer's lag is that of the feed behind this one."""
-        self._queues.survey(cluster.ends(self.offsets))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import kafka
@@ -9,15 +10,16 @@ from kafka import IsolationLevel, OffsetAndMetadata, OffsetSpec, TopicPartition,
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from consumers.errors import ServiceError
-from consumers.kafka.deadlines import Result, close_quietly, in_time
-from consumers.kafka.interface import REQUEST_SECONDS, Offsets, Partition, Topic
+from consumers.kafka.deadlines import REQUEST_SECONDS, Result, close_quietly, in_time
+from consumers.kafka.interface import Offsets, Partition, Topic, Topics
 from consumers.kafka.kafka_python import connection, explained
 from stream_learner.config.service import Kafka
 
 _LARGEST_RECORD_BYTES = 64 << 20  # a topic may allow more than a client can be set to
+_SETTINGS = ["max.message.bytes", "retention.ms", "cleanup.policy"]
 
 
-class Cluster:
+class Cluster(AbstractContextManager["Cluster"]):
     def __init__(self, settings: Kafka) -> None:
         self._brokers = settings.brokers
         self._admin = self._call(lambda: kafka.KafkaAdminClient(**connection(settings)))
@@ -25,14 +27,17 @@ class Cluster:
     def close(self) -> None:
         close_quietly(self._admin.close)
 
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _call(self, call: Callable[[], Result]) -> Result:
         with explained(self._brokers):
             return in_time(call, REQUEST_SECONDS + 1)
 
-    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+    def topics(self, names: Iterable[str]) -> Topics:
         """Those of the topics that exist."""
 
-        def describe() -> dict[str, Topic]:
+        def describe() -> Topics:
             found = {}
             for topic in self._admin.describe_topics(names):
                 error = errors.for_code(topic["error_code"])
@@ -89,9 +94,7 @@ class Cluster:
 
     def _settings(self, topic: str) -> dict[str, str]:
         """Empty for an account without the right to read them."""
-        resource = ConfigResource(
-            ConfigResourceType.TOPIC, topic, ["max.message.bytes", "retention.ms", "cleanup.policy"]
-        )
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, _SETTINGS)
         found = self._call(lambda: self._admin.describe_configs([resource], config_filter="all"))
         return {name: setting["value"] for name, setting in found.get("topic", {}).get(topic, {}).items()}
 
@@ -107,35 +110,32 @@ class Cluster:
         """Where a reader of committed records would stop."""
         return self._offsets(partitions, OffsetSpec.LATEST)
 
-    def within_reach(self, offsets: Offsets) -> Offsets:
+    def clamp(self, offsets: Offsets) -> Offsets:
         """Each offset, moved to the nearest that Kafka still has."""
         oldest, ends = self.oldest(offsets), self.ends(offsets)
-        return {place: min(max(offset, oldest[place]), ends[place]) for place, offset in offsets.items()}
+        return {tp: min(max(offset, oldest[tp]), ends[tp]) for tp, offset in offsets.items()}
 
     def lag(self, offsets: Offsets) -> int:
         return sum(max(end - offsets[partition], 0) for partition, end in self.ends(offsets).items())
 
     def _offsets(self, partitions: Iterable[Partition], which: Any) -> Offsets:
-        wanted = {TopicPartition(*partition): which for partition in partitions}
-        found = (
-            self._call(lambda: self._admin.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED))
-            if wanted
-            else {}
-        )
-        return {(topic, index): place.offset for (topic, index), place in found.items()}
+        if not (wanted := {TopicPartition(*partition): which for partition in partitions}):
+            return {}
+        found = self._call(lambda: self._admin.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED))
+        return {(topic, index): result.offset for (topic, index), result in found.items()}
 
-    def committed(self, group: str) -> tuple[Offsets, set[str]]:
-        """A group's offsets, and the notes stored with them."""
+    def committed(self, group: str) -> tuple[Offsets, int | None]:
+        """Return a group's offsets, and the highest number that was committed as their metadata."""
         found = self._call(lambda: self._admin.list_group_offsets({group: None})).get(group, {})
-        return {(t, i): place.offset for (t, i), place in found.items()}, {place.metadata for place in found.values()}
+        numbers = [int(entry.metadata) for entry in found.values() if entry.metadata and entry.metadata.isdecimal()]
+        return {(topic, index): entry.offset for (topic, index), entry in found.items()}, max(numbers, default=None)
 
-    def commit(self, group: str, offsets: Offsets, note: str = "") -> None:
-        """Set the offsets of a group that has no members."""
+    def commit(self, group: str, offsets: Offsets, number: int | None = None) -> None:
+        """Set the offsets of a group that has no members, with a number as their metadata."""
+        metadata = "" if number is None else str(number)
+        wanted = {TopicPartition(*tp): OffsetAndMetadata(offset, metadata) for tp, offset in offsets.items()}
 
         def alter() -> None:
-            wanted = {
-                TopicPartition(*partition): OffsetAndMetadata(offset, note) for partition, offset in offsets.items()
-            }
             for error in set(self._admin.alter_group_offsets(group, wanted).values()) - {errors.NoError}:
                 raise error(f"the group {group} may still have members")
 

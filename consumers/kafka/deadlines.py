@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+REQUEST_SECONDS = 10
+METADATA_SECONDS = 10  # how soon added partitions are noticed
 _CLOSE_SECONDS = 3
 
 

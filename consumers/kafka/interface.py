@@ -13,24 +13,18 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from consumers.kafka.deadlines import REQUEST_SECONDS
 from stream_learner.checkpoints.position import Fingerprint
 from stream_learner.config.service import Kafka
 from stream_learner.core.jit import Array
 
-REQUEST_SECONDS = 10
-METADATA_SECONDS = 10  # how soon added partitions are noticed
 _BATCH_BYTES = 256 << 10
 RECORD_OVERHEAD = 512  # the batch's header, and the record's own lengths
 NO_TOPIC_IDS = (str(None), str(uuid.UUID(int=0)))  # from Kafka before 2.8, and older Redpanda
-Partition: TypeAlias = tuple[str, int]
+Partition: TypeAlias = tuple[str, int]  # a topic and an index in it; `tp` for short, as in Kafka's clients
 Offsets: TypeAlias = dict[Partition, int]  # the next offset to read
 Headers: TypeAlias = list[tuple[str, bytes]]
 Column: TypeAlias = Literal["value", "key", "topic", "partition", "offset", "timestamp", "headers"]
-
-
-def batch_bytes(limits: list[int]) -> int:
-    """A batch size that suits all topics, given the largest batch that each takes."""
-    return min(_BATCH_BYTES, min(limits) // 2)
 
 
 class Topic(NamedTuple):
@@ -41,6 +35,9 @@ class Topic(NamedTuple):
     @property
     def ids(self) -> frozenset[str]:
         return self.former_ids | {self.id}
+
+
+Topics: TypeAlias = dict[str, Topic]
 
 
 class Records(NamedTuple):
@@ -69,8 +66,8 @@ class Records(NamedTuple):
         return Fingerprint(offset, zlib.crc32(value or b"", zlib.crc32(key or b"")))
 
     def sources(self) -> list[str]:
-        places = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
-        return [f"{topic}/{partition}/{offset}" for topic, partition, offset in places]
+        rows = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
+        return [f"{topic}/{partition}/{offset}" for topic, partition, offset in rows]
 
 
 class Polled(NamedTuple):
@@ -89,7 +86,7 @@ class Polled(NamedTuple):
         return {partition: Records(messages, self.records.readers) for partition, messages in groups.items()}
 
 
-class _Term(NamedTuple):
+class _Generation(NamedTuple):
     """The time between two rebalance callbacks."""
 
     partitions: list[Partition]
@@ -100,8 +97,9 @@ class Consumer(ABC):
     """Reads committed records only. An offset that Kafka no longer has raises `OffsetGone`."""
 
     def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
-        self._term = self._started_term = _Term([])
-        self._topics: dict[str, Topic] = {}
+        self._brokers = settings.brokers
+        self._generation = self._started_generation = _Generation([])
+        self._topics: Topics = {}
         self.paused: set[Partition] = set()
         self.started_at: Offsets = {}  # the committed offsets of its partitions when it was last given some
         self.fingerprints: dict[Partition, Fingerprint] = {}  # of a recent record of some partitions
@@ -111,7 +109,7 @@ class Consumer(ABC):
         """Read exactly these partitions, from these offsets."""
 
     @abstractmethod
-    def subscribe(self, topics: dict[str, Topic]) -> None:
+    def subscribe(self, topics: Topics) -> None:
         """Share the topics with the group. A partition is read from its committed offset, or else from its oldest.
 
         An offset that was committed with an id that the topic never had is of a deleted namesake, and is ignored.
@@ -123,21 +121,21 @@ class Consumer(ABC):
             self._pause(partitions - self.paused, self.paused - partitions)
             self.paused = partitions
 
-    def poll(self, most: int, seconds: float) -> Polled:
+    def poll(self, max_records: int, seconds: float) -> Polled:
         """Returns as soon as there is anything. Nothing is returned of a poll that a rebalance touched."""
-        records, term = self._fetch(most, seconds), self._term
-        if term is self._started_term:
+        records, generation = self._fetch(max_records, seconds), self._generation
+        if generation is self._started_generation:
             offsets = self._positions()
-            if term is self._term:  # a callback can come on the client's own thread
+            if generation is self._generation:  # a callback can come on the client's own thread
                 if records.messages:
                     self.fingerprints[records.only([-1]).partitions()[0]] = records.fingerprint(-1)
-                return Polled(records, offsets, term.membership)
-        elif term.partitions:
-            self.started_at = self._start_from_committed(term.partitions)
-            self._started_term = term
+                return Polled(records, offsets, generation.membership)
+        elif generation.partitions:
+            self.started_at = self._start_from_committed(generation.partitions)
+            self._started_generation = generation
         return Polled(records.only([]), {}, None)
 
-    def share(self) -> list[Partition] | None:
+    def poll_assignment(self) -> list[Partition] | None:
         """For a member that reads through another consumer: its partitions, or None during a rebalance.
 
         Call it regularly, in the place of `poll`.
@@ -148,14 +146,14 @@ class Consumer(ABC):
     @property
     def assignment(self) -> list[Partition] | None:
         """The partitions that the group gave this member, or None while it is waiting for them."""
-        term = self._term
-        return None if term.membership is None else sorted(term.partitions)
+        generation = self._generation
+        return None if generation.membership is None else sorted(generation.partitions)
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def _fetch(self, most: int, seconds: float) -> Records: ...
+    def _fetch(self, max_records: int, seconds: float) -> Records: ...
 
     @abstractmethod
     def _pause(self, pausing: set[Partition], resuming: set[Partition]) -> None: ...
@@ -167,37 +165,32 @@ class Consumer(ABC):
     def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
         """Returns the committed offsets that it starts from."""
 
-    def _is_current(self, topic: str, note: str | None) -> bool:
-        # Only its start counts: confluent-kafka ends a note with a zero byte, and reads past the end of one without.
-        return not note or note.startswith((*NO_TOPIC_IDS, *self._topics[topic].ids))
+    def _is_current(self, topic: str, metadata: str | None) -> bool:
+        # Only its start counts: confluent-kafka ends metadata with a zero byte, and reads past one without.
+        return not metadata or metadata.startswith((*NO_TOPIC_IDS, *self._topics[topic].ids))
 
     def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
         """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""
-        self._term = _Term([(partition.topic, partition.partition) for partition in assigned], membership)
+        self._generation = _Generation([(partition.topic, partition.partition) for partition in assigned], membership)
 
 
 class Producer(ABC):
     """Idempotent, with every replica's acknowledgement. With a transactional id, records show only at `commit`."""
 
-    @abstractmethod
-    def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None: ...
+    def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
+        self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
+        self._batch_bytes = min(_BATCH_BYTES, min(limits) // 2)  # suits all of its topics
 
     @abstractmethod
     def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers] | None = None,
+        self, topic: str, values: list[bytes], keys: list[bytes | None], headers: Sequence[Headers] = ()
     ) -> None: ...
 
     @abstractmethod
     def begin(self) -> None: ...
 
     @abstractmethod
-    def commit(
-        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
-    ) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topics: Topics | None = None) -> None:
         """End the transaction, with a group's offsets as a part of it."""
 
     @abstractmethod

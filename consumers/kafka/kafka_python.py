@@ -13,20 +13,8 @@ from kafka.structs import MemberState
 
 from consumers.errors import OffsetGone
 from consumers.kafka import refusals
-from consumers.kafka.deadlines import close_quietly, in_time
-from consumers.kafka.interface import (
-    METADATA_SECONDS,
-    REQUEST_SECONDS,
-    Column,
-    Consumer,
-    Headers,
-    Offsets,
-    Partition,
-    Producer,
-    Records,
-    Topic,
-    batch_bytes,
-)
+from consumers.kafka.deadlines import METADATA_SECONDS, REQUEST_SECONDS, close_quietly, in_time
+from consumers.kafka.interface import Column, Consumer, Headers, Offsets, Partition, Producer, Records, Topics
 from stream_learner.config.service import Kafka
 from stream_learner.core.errors import Unavailable
 
@@ -75,7 +63,6 @@ _READERS = {name: _reader(name) for name in get_args(Column)}
 class PythonConsumer(Consumer):
     def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
         super().__init__(settings, group, session_seconds, step_seconds)
-        self._brokers = settings.brokers
         with explained(self._brokers):
             self._client = kafka.KafkaConsumer(
                 **connection(settings),
@@ -96,7 +83,7 @@ class PythonConsumer(Consumer):
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)
 
-    def subscribe(self, topics: dict[str, Topic]) -> None:
+    def subscribe(self, topics: Topics) -> None:
         consumer, self._topics = self, topics
 
         class Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
@@ -112,11 +99,11 @@ class PythonConsumer(Consumer):
 
         self._client.subscribe(list(topics), listener=Listener())
 
-    def _fetch(self, most: int, seconds: float) -> Records:
+    def _fetch(self, max_records: int, seconds: float) -> Records:
         if self._topics and self._client.group_metadata().state != MemberState.STABLE:
             seconds = max(seconds, 1)  # a join that completes between two polls is thrown away
         with explained(self._brokers):
-            return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, most).values())), _READERS)
+            return Records(list(chain.from_iterable(self._client.poll(seconds * 1000, max_records).values())), _READERS)
 
     def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
         committed: Offsets = {}
@@ -137,10 +124,7 @@ class PythonConsumer(Consumer):
 
     def _positions(self) -> Offsets:
         with explained(self._brokers):
-            found = {
-                tuple(partition): self._client.position(partition, REQUEST_SECONDS * 1000)
-                for partition in self._client.assignment()
-            }
+            found = {tuple(tp): self._client.position(tp, REQUEST_SECONDS * 1000) for tp in self._client.assignment()}
         if None in found.values():
             raise Unavailable(f"cannot use Kafka at {self._brokers}: a partition's position is unknown")
         return found
@@ -159,7 +143,7 @@ class _ClosableProducer(kafka.KafkaProducer):  # type: ignore[misc]
 
 class PythonProducer(Producer):
     def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
-        self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
+        super().__init__(settings, limits, transaction, timeout_seconds)
         self._sent: list[Any] = []
         with explained(self._brokers):
             self._client = _ClosableProducer(
@@ -168,7 +152,7 @@ class PythonProducer(Producer):
                 transaction_timeout_ms=int(timeout_seconds * 1000),
                 max_block_ms=REQUEST_SECONDS * 1000,
                 max_request_size=max(limits),
-                batch_size=batch_bytes(limits),
+                batch_size=self._batch_bytes,
                 linger_ms=20,  # a commit or a flush sends at once
                 retry_backoff_ms=20,
                 metrics_enabled=False,
@@ -180,13 +164,7 @@ class PythonProducer(Producer):
                 self.close()
                 raise
 
-    def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers] | None = None,
-    ) -> None:
+    def send(self, topic: str, values: list[bytes], keys: list[bytes | None], headers: Sequence[Headers] = ()) -> None:
         with explained(self._brokers):
             self._sent += map(self._client.send, repeat(topic), values, keys, headers or repeat(None))
 
@@ -194,17 +172,15 @@ class PythonProducer(Producer):
         with explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(
-        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
-    ) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topics: Topics | None = None) -> None:
         def finish() -> None:
             self.flush()
             if offsets:
-                by_partition = {
-                    TopicPartition(*partition): OffsetAndMetadata(offset, (topic_ids or {}).get(partition[0], ""))
-                    for partition, offset in offsets.items()
+                entries = {
+                    TopicPartition(*tp): OffsetAndMetadata(offset, topics[tp[0]].id if topics else "")
+                    for tp, offset in offsets.items()
                 }
-                self._client.send_offsets_to_transaction(by_partition, membership)
+                self._client.send_offsets_to_transaction(entries, membership)
             self._client.commit_transaction()
 
         with explained(self._brokers):

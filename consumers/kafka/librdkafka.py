@@ -12,20 +12,8 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from consumers.errors import OffsetGone
 from consumers.kafka import refusals
-from consumers.kafka.deadlines import close_quietly, in_time
-from consumers.kafka.interface import (
-    METADATA_SECONDS,
-    REQUEST_SECONDS,
-    Column,
-    Consumer,
-    Headers,
-    Offsets,
-    Partition,
-    Producer,
-    Records,
-    Topic,
-    batch_bytes,
-)
+from consumers.kafka.deadlines import METADATA_SECONDS, REQUEST_SECONDS, close_quietly, in_time
+from consumers.kafka.interface import Column, Consumer, Headers, Offsets, Partition, Producer, Records, Topics
 from stream_learner.config.service import Kafka
 
 
@@ -71,10 +59,10 @@ def _reader(name: Column) -> Callable[[Sequence[Any]], list[Any]]:
 _READERS = {name: _reader(name) for name in get_args(Column)}
 
 
-def _note(committed: TopicPartition) -> str | None:
+def _metadata(committed: TopicPartition) -> str | None:
     try:
         return committed.metadata
-    except UnicodeDecodeError as error:  # in what it has read past the end of another client's note
+    except UnicodeDecodeError as error:  # in what it has read past the end of another client's metadata
         return error.object.decode(errors="replace")
 
 
@@ -85,7 +73,6 @@ def _partitions(offsets: Offsets) -> list[TopicPartition]:
 class LibrdkafkaConsumer(Consumer):
     def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
         super().__init__(settings, group, session_seconds, step_seconds)
-        self._brokers = settings.brokers
         self._starts: Offsets = {}
         options = {
             "group.id": group,
@@ -109,7 +96,7 @@ class LibrdkafkaConsumer(Consumer):
         with _explained(self._brokers):
             self._client.assign(_partitions(offsets))
 
-    def subscribe(self, topics: dict[str, Topic]) -> None:
+    def subscribe(self, topics: Topics) -> None:
         self._topics = topics
 
         def on_assign(_: Any, assigned: list[TopicPartition]) -> None:
@@ -122,26 +109,25 @@ class LibrdkafkaConsumer(Consumer):
         with _explained(self._brokers):
             self._client.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke)
 
-    def _fetch(self, most: int, seconds: float) -> Records:
+    def _fetch(self, max_records: int, seconds: float) -> Records:
         with _explained(self._brokers):
             # `consume` waits until it has them all, so wait for one and then take what is there.
             messages = self._client.consume(1, seconds)
-            if messages and most > 1:
-                messages += self._client.consume(most - 1, 0)
+            if messages and max_records > 1:
+                messages += self._client.consume(max_records - 1, 0)
             if error := next(filter(None, map(Message.error, messages)), None):
                 raise KafkaException(error)
         return Records(messages, _READERS)
 
     def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
         with _explained(self._brokers):
-            committed = self._client.committed(
-                [TopicPartition(*partition) for partition in partitions], 3 * REQUEST_SECONDS
-            )
+            committed = self._client.committed([TopicPartition(*tp) for tp in partitions], 3 * REQUEST_SECONDS)
             if error := next(filter(None, (found.error for found in committed)), None):
                 raise KafkaException(error)
-        usable = {
-            (f.topic, f.partition): f.offset for f in committed if f.offset >= 0 and self._is_current(f.topic, _note(f))
-        }
+        current = [
+            entry for entry in committed if entry.offset >= 0 and self._is_current(entry.topic, _metadata(entry))
+        ]
+        usable = {(entry.topic, entry.partition): entry.offset for entry in current}
         self.assign(dict.fromkeys(partitions, OFFSET_BEGINNING) | usable)
         return usable
 
@@ -164,16 +150,16 @@ class LibrdkafkaConsumer(Consumer):
 
 class LibrdkafkaProducer(Producer):
     def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
-        self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
+        super().__init__(settings, limits, transaction, timeout_seconds)
         self._failure: KafkaError | None = None
         options: dict[str, Any] = {
             "enable.idempotence": True,
             "partitioner": "murmur2_random",  # as Java's client and kafka-python place a key
             "message.max.bytes": max(limits),
-            "batch.size": batch_bytes(limits),
+            "batch.size": self._batch_bytes,
             "retry.backoff.ms": 20,
             "delivery.report.only.error": True,
-            "on_delivery": self._note_failure,
+            "on_delivery": self._on_delivery,
         }
         if transaction:
             options |= {"transactional.id": transaction, "transaction.timeout.ms": int(timeout_seconds * 1000)}
@@ -182,16 +168,10 @@ class LibrdkafkaProducer(Producer):
             if transaction:
                 self._client.init_transactions(REQUEST_SECONDS)
 
-    def _note_failure(self, error: KafkaError | None, _: Message) -> None:
+    def _on_delivery(self, error: KafkaError | None, _: Message) -> None:
         self._failure = self._failure or error
 
-    def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers] | None = None,
-    ) -> None:
+    def send(self, topic: str, values: list[bytes], keys: list[bytes | None], headers: Sequence[Headers] = ()) -> None:
         produce: Any = self._client.produce
         with _explained(self._brokers):
             if headers:
@@ -204,15 +184,11 @@ class LibrdkafkaProducer(Producer):
         with _explained(self._brokers):
             self._client.begin_transaction()
 
-    def commit(
-        self, offsets: Offsets | None = None, membership: Any = None, topic_ids: dict[str, str] | None = None
-    ) -> None:
+    def commit(self, offsets: Offsets | None = None, membership: Any = None, topics: Topics | None = None) -> None:
         def finish() -> None:
             if offsets:
-                noted = [
-                    TopicPartition(*place, at, (topic_ids or {}).get(place[0], "")) for place, at in offsets.items()
-                ]
-                client.send_offsets_to_transaction(noted, membership, self._seconds)
+                entries = [TopicPartition(*tp, at, topics[tp[0]].id if topics else "") for tp, at in offsets.items()]
+                client.send_offsets_to_transaction(entries, membership, self._seconds)
             client.commit_transaction(self._seconds)
 
         client = self._client

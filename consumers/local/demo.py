@@ -19,16 +19,16 @@ from rich.text import Text
 
 from consumers.admin.publishing import Publisher
 from consumers.kafka import open_consumer
-from consumers.kafka.cluster import Cluster
 from consumers.local.servers import HOST, local_servers
+from consumers.monitoring.metrics import values
 from consumers.service import ROLES, Service
 from consumers.topics.deployment import Deployment
-from consumers.topics.positions import create_inputs
+from consumers.topics.setup import create_inputs
 from stream_learner.cli.terminal import say
 from stream_learner.core.text import printable
 from stream_learner.pipeline.config import Config, load_config
 
-Chunk: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
+EventsAndLabels: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
 _LONGEST_DELAY_SECONDS = 1.2
 _SHOWN_METRICS = {
     "auc": "AUC",
@@ -46,32 +46,35 @@ class _Display:
         self.latest: deque[bytes] = deque(maxlen=3)
 
     def _headline(self) -> str:
-        predicted = self._metrics.value("events", "scorer", "predicted") or 0
-        learned = self._metrics.value("events", "trainer", "learned") or 0
-        version = self._metrics.value("model_version", "scorer") or 0
+        events = values(self._metrics.events)
+        predicted, learned = events["scorer", "predicted"], events["trainer", "learned"]
+        version = values(self._metrics.model_version).get(("scorer",), 0)
         self._history.append((time.monotonic(), predicted))
         rate = (predicted - self._history[0][1]) / (self._history[-1][0] - self._history[0][0])
         return f"{rate:,.0f} events/s | {learned:,.0f} learned | {predicted:,.0f} predictions | version {version:.0f}"
 
+    def _served(self, model: str) -> dict[str, float]:
+        window = self._metrics.rolling.windows().get((model, "served"))
+        return window.metrics() if window else {}
+
     def line(self) -> str:
-        served = self._metrics.window(next(iter(self._config.models)), "served").metrics()
+        served = self._served(next(iter(self._config.models)))
         shown = [f"rolling {title} {served[name]:.3f}" for name, title in _SHOWN_METRICS.items() if name in served]
         return " | ".join([self._headline(), *shown[:1]])
 
     def panel(self) -> Group:
         table = Table("model", *_SHOWN_METRICS.values(), title=f"Served, last {self._config.service.window:,} events")
         for model in self._config.models:
-            served = self._metrics.window(model, "served").metrics()
+            served = self._served(model)
             table.add_row(Text(model), *(f"{served[name]:.3f}" if name in served else "" for name in _SHOWN_METRICS))
-        return Group(
-            Text(self._headline(), "bold"), table, *(Text(line, "dim", no_wrap=True) for line in self.predictions())
-        )
+        latest = (Text(line, "dim", no_wrap=True) for line in self.predictions())
+        return Group(Text(self._headline(), "bold"), table, *latest)
 
     def predictions(self) -> list[str]:
         return [printable(value.decode(errors="replace")) for value in self.latest]
 
 
-def _stream(deployment: Deployment, chunks: Iterable[Chunk], rate: float, stopping: threading.Event) -> None:
+def _stream(deployment: Deployment, chunks: Iterable[EventsAndLabels], rate: float, stopping: threading.Event) -> None:
     """Each chunk's labels follow its events after a random delay."""
     delays, due = random.Random(0), list[tuple[float, bytes]]()
     with ExitStack() as stack:
@@ -106,7 +109,7 @@ def _watch(service: Service, deployment: Deployment, seconds: float, stopping: t
 
 
 def run(
-    content: dict[str, Any], chunks: Iterable[Chunk], rate: float, seconds: float, stopping: threading.Event
+    content: dict[str, Any], chunks: Iterable[EventsAndLabels], rate: float, seconds: float, stopping: threading.Event
 ) -> None:
     """`content` is a configuration without addresses."""
     chunks = iter(chunks)
@@ -118,7 +121,7 @@ def run(
         path.write_text(json.dumps(content, indent=2))
         deployment = Deployment(load_config(content))  # not from the environment, which may name real servers
         service = Service(deployment, list(ROLES), stopping)
-        with closing(Cluster(deployment.config.kafka)) as cluster:
+        with deployment.cluster() as cluster:
             create_inputs(cluster, deployment, 1)
         with service.running(HOST, None), ThreadPoolExecutor(1) as thread:
             while any(role.waiting_for for role in service.roles):

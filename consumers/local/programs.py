@@ -25,21 +25,21 @@ class LocalServerError(StreamLearnerError):
     """A local server could not be installed or started."""
 
 
-class _Need(NamedTuple):
+class _Requirement(NamedTuple):
     package: str  # on conda-forge
     version_flag: str
     least_version: tuple[int, int]
 
 
-_NEEDS = {
-    "java": _Need("openjdk>=17,<22", "-version", (17, 0)),
-    "mvn": _Need("maven", "--version", (3, 6)),
-    "redis-server": _Need("redis-server>=7", "--version", (7, 0)),
-    "prometheus": _Need("prometheus", "--version", (2, 30)),
+_REQUIREMENTS = {
+    "java": _Requirement("openjdk>=17,<22", "-version", (17, 0)),
+    "mvn": _Requirement("maven", "--version", (3, 6)),
+    "redis-server": _Requirement("redis-server>=7", "--version", (7, 0)),
+    "prometheus": _Requirement("prometheus", "--version", (2, 30)),
 }
 
 
-def _is_new_enough(path: str, need: _Need) -> bool:
+def _is_new_enough(path: str, need: _Requirement) -> bool:
     done = subprocess.run([path, need.version_flag], capture_output=True, text=True, check=False)
     found = re.search(r'(?:version "?|v=|Maven )(\d+)(?:\.(\d+))?', done.stdout + done.stderr)
     return not done.returncode and found is not None and (int(found[1]), int(found[2] or 0)) >= need.least_version
@@ -75,7 +75,7 @@ async def _install_package(package: str, prefix: Path) -> None:
 
 @cache
 def program(name: str) -> Path:
-    need = _NEEDS[name]
+    need = _REQUIREMENTS[name]
     if (path := shutil.which(name)) and _is_new_enough(path, need):
         return Path(path)
     return _cached(name, lambda prefix: asyncio.run(_install_package(need.package, prefix))) / "bin" / name
@@ -84,22 +84,18 @@ def program(name: str) -> Path:
 def _fetch_jars(folder: Path) -> None:
     dependency = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
     dependencies = "".join(dependency.format(*jar.split(":")) for jar in _JARS)
-    about = (
-        "<modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>kafka</artifactId><version>1</version>"
-    )
-    environment = (
-        None
-        if shutil.which("java") == str(program("java"))
-        else os.environ | {"JAVA_HOME": str(program("java").resolve().parents[1])}
-    )
+    about = "<groupId>local</groupId><artifactId>kafka</artifactId><version>1</version>"
+    pom = f"<project><modelVersion>4.0.0</modelVersion>{about}<dependencies>{dependencies}</dependencies></project>"
+    environment = dict(os.environ)
+    if shutil.which("java") != str(program("java")):
+        environment["JAVA_HOME"] = str(program("java").resolve().parents[1])
     with tempfile.TemporaryDirectory() as work:
-        Path(work, "pom.xml").write_text(f"<project>{about}<dependencies>{dependencies}</dependencies></project>")
+        Path(work, "pom.xml").write_text(pom)
         command = [str(program("mvn")), "-q", "-B", _COPY_JARS, "-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
         done = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise LocalServerError(
-            f"Maven could not fetch Kafka {KAFKA_VERSION}: {(done.stdout + done.stderr).strip()[:400]}"
-        )
+        output = (done.stdout + done.stderr).strip()[:400]
+        raise LocalServerError(f"Maven could not fetch Kafka {KAFKA_VERSION}: {output}")
 
 
 def kafka_classpath() -> str:

@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,24 +70,13 @@ class Server:
 def redis_server(folder: Path, options: Sequence[str] = ()) -> Server:
     (port,) = free_ports(1)
     folder.mkdir(parents=True, exist_ok=True)
-    command = [
-        program("redis-server"),
-        "--bind",
-        HOST,
-        "--port",
-        str(port),
-        "--save",
-        "",
-        "--appendonly",
-        "yes",
-        *options,
-    ]
-    return Server("Redis", command, folder, port)  # type: ignore[arg-type]
+    settings = ["--bind", HOST, "--port", str(port), "--save", "", "--appendonly", "yes"]
+    return Server("Redis", [program("redis-server"), *settings, *options], folder, port)
 
 
 def answers(brokers: str) -> bool:
     """Whether Kafka is ready for groups, which it is some time after it listens."""
-    with suppress(Unavailable), closing(Cluster(Kafka(brokers=brokers))) as cluster:
+    with suppress(Unavailable), Cluster(Kafka(brokers=brokers)) as cluster:
         cluster.committed("start-up")
         return True
     return False
@@ -136,11 +125,9 @@ class KafkaCluster:
 
     def start(self, format_options: Sequence[str] = ()) -> None:
         cluster_id = "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]  # a dash would read as an option
+        storage = [*self._java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", "server.properties"]
         for node in self.nodes:
-            command = [*self._java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", "server.properties"]
-            done = subprocess.run(
-                [*command, *format_options], cwd=node.folder, capture_output=True, text=True, check=False
-            )
+            done = subprocess.run([*storage, *format_options], cwd=node.folder, capture_output=True, text=True)
             if done.returncode:
                 raise LocalServerError(f"cannot format Kafka's storage: {(done.stdout + done.stderr)[-600:]}")
             node.launch()

@@ -1,1 +1,1 @@
-"""What operators see: metrics, health and logs."""
+"""What roles report to operators: metrics, rolling quality and logs."""

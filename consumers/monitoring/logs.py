@@ -29,7 +29,7 @@ class RateLimit(logging.Filter):
         return True
 
 
-class Lines(logging.Formatter):
+class LineFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -37,19 +37,16 @@ class Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="seconds")
         level, source, held = record.levelname.lower(), record.name.rpartition(".")[2], getattr(record, "held_back", 0)
+        text = record.getMessage()
         if self._as_json:
-            return json.dumps(
-                {"time": when, "level": level, "source": source, "message": record.getMessage(), "held_back": held}
-            )
-        return printable(f"{when} {level} {source}: {record.getMessage()}") + (
-            f" (and {held:,} more like it)" if held else ""
-        )
+            return json.dumps({"time": when, "level": level, "source": source, "message": text, "held_back": held})
+        return printable(f"{when} {level} {source}: {text}") + (f" (and {held:,} more like it)" if held else "")
 
 
 def configure(as_json: bool = False, level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.addFilter(RateLimit())
-    handler.setFormatter(Lines(as_json))
+    handler.setFormatter(LineFormatter(as_json))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     # What matters of the clients' troubles arrives as exceptions; the rest is noise during any outage.
     for client in ("kafka", "librdkafka", "redis"):

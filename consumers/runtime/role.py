@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import ClassVar
 
 import numpy as np
@@ -62,8 +62,8 @@ class Role(ABC):
 
     def __init__(self, deployment: Deployment, metrics: Metrics, stopping: threading.Event) -> None:
         self.deployment, self.config, self.stopping = deployment, deployment.config, stopping
-        self.metrics = metrics.of_role(self.name)
-        self.log = logging.getLogger(self.name)
+        self.metrics, self.log = metrics, logging.getLogger(self.name)
+        metrics.start_at_zero(self.name)
         self.waiting_for: str | None = "start-up"
         self.warnings: list[str] = []  # about recent events
         self._has_connected, self._trim_due = False, Every(5)
@@ -83,12 +83,12 @@ class Role(ABC):
         while self.proceed(_SERVERS):
             with ExitStack() as stack:
                 try:
-                    self.work(stack.enter_context(closing(Cluster(self.config.kafka))), stack)
+                    self.work(stack.enter_context(self.deployment.cluster()), stack)
                 except Unavailable as error:
                     if not self._has_connected and time.monotonic() > give_up_at:
                         raise
                     self.log.warning("will try again: %s", error)
-                    self.metrics.count("retries")
+                    self.metrics.retries.labels(self.name).inc()
                     self._error, self._error_clears_at = str(error), math.inf
                     self.proceed(_SERVERS)  # before the clients are closed, which can take a while
             if self._error:
@@ -107,7 +107,7 @@ class Role(ABC):
             waiting_for = f"an error to pass: {self._error}"
         if waiting_for != self.waiting_for:
             self.waiting_for = waiting_for
-            self.metrics.set("ready", waiting_for is None)
+            self.metrics.ready.labels(self.name).set(waiting_for is None)
         return not self.stopping.is_set()
 
     def connected(self) -> None:

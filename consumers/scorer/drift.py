@@ -50,6 +50,5 @@ class InputDrift:
     def _one_token(self, columns: Columns, rows: Array, fields: int) -> Array:
         """Draw one of the hashes of each token field. Even a missing value has one."""
         cells = rows[:, None] * fields + np.arange(min(fields, _MOST_FIELDS))
-        return columns.tokens.hashes[
-            self._random.integers(columns.tokens.starts[cells], columns.tokens.starts[cells + 1])
-        ]
+        starts = columns.tokens.starts
+        return columns.tokens.hashes[self._random.integers(starts[cells], starts[cells + 1])]

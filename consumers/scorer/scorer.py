@@ -14,14 +14,14 @@ import numpy as np
 
 from consumers.kafka import open_consumer, open_producer
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Partition, Producer, Records
+from consumers.kafka.interface import RECORD_OVERHEAD, Consumer, Offsets, Partition, Producer, Records, Topics
+from consumers.monitoring.metrics import set_only
 from consumers.runtime.role import POLL_SECONDS, Every, Role
 from consumers.scorer.group import ScorerGroup
-from consumers.scorer.traffic import Traffic
-from consumers.topics import dead_letters, identity
-from consumers.topics import positions as places
-from consumers.topics.positions import OutputTopic
-from consumers.topics.reading import recall
+from consumers.scorer.monitor import ScoringMonitor
+from consumers.topics import dead_letters, identity, positions, setup
+from consumers.topics.reading import read_recent
+from consumers.topics.setup import OutputTopic
 from stream_learner.checkpoints.position import Position
 from stream_learner.core.errors import Unavailable
 from stream_learner.core.jit import Array
@@ -44,9 +44,9 @@ class Scorer(Role):
     def prepare(self) -> None:
         super().prepare()
         self._transaction = self.deployment.named(f"scorer.{uuid.uuid4().hex}")
-        self._traffic = Traffic(self.config, self.metrics)
-        self._done: Offsets = {}
-        self._serving: list[str] = []
+        self._monitor = ScoringMonitor(self)
+        self._scored: Offsets = {}
+        self._served_before: list[str] = []
 
     def run(self) -> None:
         try:
@@ -59,11 +59,11 @@ class Scorer(Role):
         deployment, seconds = self.deployment, self.config.service.failover_seconds
         if self._follower and deployment.events not in cluster.topics([deployment.events]):
             raise Unavailable(f"the events topic {deployment.events!r} is gone")
-        self._topics = places.prepare_topics(cluster, deployment)
+        self._topics = setup.prepare_topics(cluster, deployment)
         self._follower = follower = self._follower or self._first_model(cluster)
         if follower is None:
             return
-        self._recognise(cluster, follower.stored_position)
+        self._require_own_model(cluster, follower.stored_position)
         self._predictions = OutputTopic.of(cluster, deployment.predictions)
         self._dead_letters = OutputTopic.of(cluster, deployment.dead_letters)
         limits = [self._predictions.record_bytes, self._dead_letters.record_bytes]
@@ -75,10 +75,10 @@ class Scorer(Role):
         self._score(cluster, consumer, producer, follower)
 
     @property
-    def _inputs(self) -> identity.Topics:
+    def _inputs(self) -> Topics:
         return {name: self._topics[name] for name in self.deployment.inputs}
 
-    def _recognise(self, cluster: Cluster, stored: Position) -> None:
+    def _require_own_model(self, cluster: Cluster, stored: Position) -> None:
         """Stop if the stored model is another pipeline's."""
         of_events = identity.without_label_topic(stored, self.deployment)
         self._topics = identity.recognise(cluster, self.deployment, of_events, self._topics)
@@ -86,16 +86,15 @@ class Scorer(Role):
         self._recognised_ids = stored.topic_ids
 
     def _first_model(self, cluster: Cluster) -> Follower | None:
-        with closing(self.deployment.store()) as store:
+        with self.deployment.store() as store:
             if head := store.head():
-                identity.require_own_model(
-                    identity.without_label_topic(head.position, self.deployment), self.deployment
-                )
+                of_events = identity.without_label_topic(head.position, self.deployment)
+                identity.require_own_model(of_events, self.deployment)
         while True:
             # Kafka first: the trainer writes there second, so a new pipeline's first commit cannot look like a loss.
-            mirrored, _ = places.witnessed(cluster, self.deployment)
+            mirrored, _ = positions.read_mirror(cluster, self.deployment)
             with ExitStack() as unless_kept:
-                follower = unless_kept.enter_context(Follower(self.config, self._has_scored))
+                follower = unless_kept.enter_context(Follower(self.config, self._has_scored_past))
                 self.connected()
                 with follower.holding() as served:
                     if not served.is_pinned:
@@ -107,56 +106,57 @@ class Scorer(Role):
             if not self.proceed("a model") or self.stopping.wait(0.5):
                 return None
 
-    def _has_scored(self, position: Position) -> bool:
+    def _has_scored_past(self, position: Position) -> bool:
         """Whether a model that has learned this far knows none of the events that are still to be scored."""
-        learned = places.clustering_offsets_of(places.without_replaced_topics(position, self._topics))
-        return all(offset >= learned.get(partition, 0) for partition, offset in self._done.items())
+        learned = positions.clustering_offsets_of(positions.without_replaced_topics(position, self._topics))
+        return all(offset >= learned.get(partition, 0) for partition, offset in self._scored.items())
 
     def _score(self, cluster: Cluster, consumer: Consumer, producer: Producer, follower: Follower) -> None:
-        self._done, self._group, started_at = {}, ScorerGroup(self.deployment), None
-        topic_ids = {name: topic.id for name, topic in self._inputs.items()}
-        survey_due, weighing_due = Every(1), Every(5)
+        self._scored, self._group, started_at = {}, ScorerGroup(self.deployment), None
+        refresh_due, influence_due = Every(1), Every(5)
         while self.proceed(self._group.waiting_for(consumer.assignment)):
             records, offsets, membership = consumer.poll(_BATCH, POLL_SECONDS)
             if consumer.started_at is not started_at:  # it may have lost records that it had remembered, or gained some
                 started_at = consumer.started_at
-                self._recent = recall(self.deployment, cluster, started_at)
-            if moved := {place: offset for place, offset in offsets.items() if offset != self._done.get(place)}:
+                self._recent = read_recent(self.deployment, cluster, started_at)
+            if moved := {tp: offset for tp, offset in offsets.items() if offset != self._scored.get(tp)}:
                 self._check_topics(cluster)  # fetches go by name, so these events may be another topic's
                 producer.begin()
                 with follower.holding() as served:
                     self._check_model(cluster, follower)
-                    self._note_changes(served)
-                    predictions = self._answer(records, moved, producer, follower, served) if records.messages else None
-                producer.commit(moved, membership, topic_ids)
-                if predictions:
-                    self._count(records, predictions, served)
-            self._done = offsets
-            if survey_due():
-                self._survey(cluster, consumer, follower)
-            if weighing_due():
-                self._traffic.weigh_fields(follower)
+                    self._annotate_changes(served)
+                    sent = self._send(records, moved, producer, follower, served) if records.messages else None
+                producer.commit(moved, membership, self._topics)
+                if sent:
+                    self._count(records, sent, served)
+            self._scored = offsets
+            if refresh_due():
+                self._refresh(cluster, consumer, follower)
+            if influence_due():
+                self._monitor.measure_influence(follower)
 
-    def _answer(
+    def _send(
         self, records: Records, moved: Offsets, producer: Producer, follower: Follower, served: Served
     ) -> Predictions:
-        position, events = places.without_replaced_topics(served.position, self._topics), records.column("value")
-        learned = places.offsets_of(position)
+        position, events = positions.without_replaced_topics(served.position, self._topics), records.column("value")
+        learned = positions.offsets_of(position)
         horizon = served.pipeline.horizon_for(max(self._missed(moved, learned), 2))
-        batches = self._traffic.watched(served.pipeline.decoder, events)
+        batches = self._monitor.decode_and_watch(served.pipeline.decoder, events)
         predictions = follower.predict(Decoded(batches), horizon, self.config.service.reasons)
         predictions.pipeline, is_resent = self.config.name, self._recent.resent(events, predictions)
         if predictions.rejections:
             self._reject(records, predictions, producer)
             records = records.only(predictions.accepted.tolist())
-        if is_resent.any():  # the original of a replay was rejected, and taught nothing
+        if is_resent.any():  # the original of a replay was rejected, and so not learned
             is_resent &= np.array(records.column("topic")) != self.deployment.retries
         self._resent = int(is_resent.sum())
         offsets, runs = records.column("offset"), _runs(records, moved)
         sources, is_seen = _sources(offsets, runs), _is_before(offsets, runs, learned) | is_resent
         answers = predictions.records(sources, is_seen, self._event_times(records, predictions))
         if position.clustering_offsets:
-            _mark_clustered(answers, _is_before(offsets, runs, places.clustering_offsets_of(position)), served.pipeline)
+            _mark_clustered(
+                answers, _is_before(offsets, runs, positions.clustering_offsets_of(position)), served.pipeline
+            )
         values = list(map(_encode, answers))
         keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
         producer.send(self._predictions.name, values, keys)
@@ -164,7 +164,7 @@ class Scorer(Role):
 
     def _missed(self, moved: Offsets, learned: Offsets) -> int:
         """About how many events have been scored, in all partitions, that the model has not learned."""
-        scored = self._group.others | self._done | moved
+        scored = self._group.others | self._scored | moved
         return sum(max(offset - learned.get(partition, 0), 0) for partition, offset in scored.items())
 
     def _reject(self, records: Records, predictions: Predictions, producer: Producer) -> None:
@@ -181,55 +181,52 @@ class Scorer(Role):
             return None
         if self.config.time_field:
             return predictions.times.clip(-1e18, 1e18)
-        return np.where(
-            [topic == self.deployment.retries for topic in records.column("topic")], np.nan, records.timestamps()
-        )
+        is_replayed = [topic == self.deployment.retries for topic in records.column("topic")]
+        return np.where(is_replayed, np.nan, records.timestamps())
 
     def _fitting_keys(self, keys: list[bytes | None], values: list[bytes]) -> list[bytes | None]:
         """A key so long that its prediction would be refused is left out."""
-        room = self._predictions.record_bytes - RECORD_OVERHEAD - max(map(len, values), default=0)
-        if max(map(len, filter(None, keys)), default=0) <= room:
+        spare_bytes = self._predictions.record_bytes - RECORD_OVERHEAD - max(map(len, values), default=0)
+        if max(map(len, filter(None, keys)), default=0) <= spare_bytes:
             return keys
-        return [key if key and len(key) <= room else None for key in keys]
+        return [key if key and len(key) <= spare_bytes else None for key in keys]
 
     def _count(self, records: Records, predictions: Predictions, served: Served) -> None:
-        self.metrics.count_events(predictions, served.pipeline.config, predicted=len(predictions.targets))
-        self.metrics.count("resent_events", self._resent)
-        self.metrics.observe("latency_seconds", time.time() - records.timestamps() / 1000)
-        self._traffic.watch_scores(predictions, served.pipeline.events_learned)
+        self.metrics.events.labels(self.name, "predicted").inc(len(predictions.targets))
+        self.metrics.count_input_problems(self.name, predictions, served.pipeline.config)
+        self.metrics.resent_events.labels(self.name).inc(self._resent)
+        self.metrics.latency_seconds.observe(self.name, time.time() - records.timestamps() / 1000)
+        self._monitor.watch_scores(predictions, served.pipeline.events_learned)
 
-    def _survey(self, cluster: Cluster, consumer: Consumer, follower: Follower) -> None:
+    def _refresh(self, cluster: Cluster, consumer: Consumer, follower: Follower) -> None:
         with follower.holding() as served:
-            self._report(served)
-            self._note_changes(served)
-        self.metrics.set("model_source_up", follower.problem is None)
+            self.metrics.set_model(self.name, served.version, served.committed_at)
+            self.metrics.model_pinned.labels(self.name).set(served.is_pinned)
+            set_only(self.metrics.model_answering, self.name, {served.pipeline.champion: 1})
+            self._annotate_changes(served)
+        self.metrics.model_source_up.labels(self.name).set(follower.problem is None)
         self._check_topics(cluster)
         self._check_model(cluster, follower)
-        self._group.survey(cluster, self._inputs, consumer.assignment, self._done)
-        self.metrics.set("lag_events", self._group.lag)
+        self._group.refresh(cluster, self._inputs, consumer.assignment, self._scored)
+        self.metrics.lag_events.labels(self.name).set(self._group.lag)
         if self._group.is_stalled:
             self.log.warning("%d events are not being scored: waiting for %s", self._group.lag, self.waiting_for)
 
-    def _report(self, served: Served) -> None:
-        self.metrics.set_model(served.version, served.committed_at)
-        self.metrics.set("model_pinned", served.is_pinned)
-        self.metrics.set_only("model_answering", {served.pipeline.champion: 1})
-
-    def _note_changes(self, served: Served) -> None:
+    def _annotate_changes(self, served: Served) -> None:
         pin = f"pinned to version {served.version}" if served.is_pinned else "serving the newest version"
         serving = [pin, served.origin, f"{served.pipeline.champion} answers"]
-        for before, now in zip(self._serving, serving, strict=False):
+        for before, now in zip(self._served_before, serving, strict=False):
             if now and now != before:
-                self.metrics.mark("change", now)
-                self._traffic.model_changed()
-        self._serving = serving
+                self.metrics.annotate_change(self.name, now)
+                self._monitor.model_changed()
+        self._served_before = serving
 
     def _check_topics(self, cluster: Cluster) -> None:
-        self._topics |= identity.refreshed(cluster, self._inputs)
+        self._topics |= identity.refresh_topics(cluster, self._inputs)
 
     def _check_model(self, cluster: Cluster, follower: Follower) -> None:
         if (stored := follower.stored_position).topic_ids != self._recognised_ids:
-            self._recognise(cluster, stored)
+            self._require_own_model(cluster, stored)
 
 
 def _runs(records: Records, moved: Offsets) -> Runs:

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from consumers.feeds.queues import CLUSTER_ONLY, SCORE_ONLY
 from consumers.kafka import open_producer
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import RECORD_OVERHEAD, Headers, Producer, Records
 from consumers.topics.deployment import Deployment
 from consumers.topics.identity import require_own_model, require_same_model
-from consumers.topics.positions import OutputTopic, prepare_topics
 from consumers.topics.reading import read_to_end
+from consumers.topics.setup import OutputTopic, prepare_topics
 from stream_learner.checkpoints.position import ByPartition, Position
 from stream_learner.core.errors import ConfigError, DataError
 from stream_learner.events.rejections import REASONS, Rejection
 from stream_learner.pipeline.pipeline import Pipeline
 
+# Headers on a replay whose original is read again: by all models, or only by those that wait for labels.
+SCORE_ONLY, CLUSTER_ONLY = ("stream-learner.learn", b"no"), ("stream-learner.learn", b"clusterings")
 _REPLAY_OF, _REPLAY_OF_STAMP = "stream-learner.dead-letter", "stream-learner.dead-letter-stamp"
 
 
@@ -41,11 +42,11 @@ def send(producer: Producer, topic: OutputTopic, records: Records, rejections: l
     for index, (source, rejection) in enumerate(zip(sources, rejections, strict=True)):
         about = {"source": source, "reason": rejection.reason, "detail": rejection.detail, "field": rejection.field}
         record_headers: Headers = [(name, text.encode()) for name, text in about.items() if text]
-        room = topic.record_bytes - RECORD_OVERHEAD - sum(len(name) + len(text) for name, text in record_headers)
-        if len(values[index]) + len(keys[index] or b"") > room:
+        spare_bytes = topic.record_bytes - RECORD_OVERHEAD - sum(len(name) + len(text) for name, text in record_headers)
+        if len(values[index]) + len(keys[index] or b"") > spare_bytes:
             record_headers.append(("cut", str(len(values[index])).encode()))
-            key = keys[index] = (key := keys[index]) and key[: room // 2]
-            values[index] = values[index][: room - len(key or b"")]
+            key = keys[index] = (key := keys[index]) and key[: spare_bytes // 2]
+            values[index] = values[index][: spare_bytes - len(key or b"")]
         headers.append(record_headers)
     producer.send(topic.name, values, keys, headers)
 
@@ -112,7 +113,7 @@ def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) 
     """Returns how many were sent, and how many were not."""
     sent = left = 0
     settings = deployment.config.kafka
-    with closing(deployment.store()) as store, closing(Cluster(settings)) as cluster:
+    with deployment.store() as store, deployment.cluster() as cluster:
         loaded = store.load()
         if loaded:  # or the scorers would reject them again
             require_own_model(loaded.header.position, deployment)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Self
 
+from consumers.kafka.cluster import Cluster
 from stream_learner.config.environment import from_environment
 from stream_learner.core.errors import ConfigError
 from stream_learner.pipeline.config import Config, load_config
@@ -64,6 +65,9 @@ class Deployment:
     def named(self, suffix: str) -> str:
         """The name of one of this pipeline's topics, groups or transactions."""
         return f"{self.config.name}.{suffix}"
+
+    def cluster(self) -> Cluster:
+        return Cluster(self.config.kafka)
 
     def store(self) -> RedisStore:
         return RedisStore(self.config.redis.get_secret_value(), self.config.name)

@@ -11,16 +11,15 @@ from msgspec.structs import replace
 
 from consumers.errors import ServiceError
 from consumers.kafka.cluster import Cluster
-from consumers.kafka.interface import NO_TOPIC_IDS, Topic
+from consumers.kafka.interface import NO_TOPIC_IDS, Topic, Topics
 from consumers.topics.deployment import Deployment
 from consumers.topics.reading import read_at
 from stream_learner.checkpoints.position import Position
 from stream_learner.core.errors import Unavailable
 from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.migration import binding_part, differences
-from stream_learner.store.redis_store import Loaded
+from stream_learner.store.blobs import Loaded
 
-Topics = dict[str, Topic]
 _FORMER_CONFIGS = 20
 
 
@@ -60,10 +59,10 @@ def recognise(cluster: Cluster, deployment: Deployment, position: Position, topi
         if name in position.topic_ids
         and (position.topic_ids[name] in topic.ids or _holds_what_was_read(cluster, deployment, position, name, topic))
     }
-    return topics | vouched_for(position, same)
+    return topics | assume_same(position, same)
 
 
-def vouched_for(position: Position, topics: Topics) -> Topics:
+def assume_same(position: Position, topics: Topics) -> Topics:
     """The topics, taken to be those that `position` has read."""
     found = dict(topics)
     for name in topics.keys() & position.topic_ids.keys():
@@ -85,7 +84,7 @@ def _holds_what_was_read(cluster: Cluster, deployment: Deployment, position: Pos
     return has_read_nothing or position.topic_ids[name] in NO_TOPIC_IDS or topic.id in NO_TOPIC_IDS
 
 
-def refreshed(cluster: Cluster, topics: Topics) -> Topics:
+def refresh_topics(cluster: Cluster, topics: Topics) -> Topics:
     """The topics with any added partitions. A role starts over if one has gone, or has another id."""
     now = cluster.topics(topics)
     for name, topic in topics.items():
@@ -101,8 +100,8 @@ def replaced_topics(position: Position, topics: Topics) -> list[str]:
 
 def other_source(position: Position, deployment: Deployment, topics: Topics | None = None) -> str | None:
     """What the model learned from, if that is not this pipeline's input. Without `topics`, only names are compared."""
-    for name in sorted(position.topic_ids.keys() - {*deployment.inputs, *deployment.label_topics}):
-        return f"the topic {name!r}, which this configuration does not read"
+    if unread := position.topic_ids.keys() - {*deployment.inputs, *deployment.label_topics}:
+        return f"the topic {min(unread)!r}, which this configuration does not read"
     if topics and deployment.events in replaced_topics(position, topics):
         # Users may create an events topic again. Where the pipeline's own retries topic differs too, the cluster does.
         retries = topics.get(deployment.retries)
@@ -125,6 +124,5 @@ def without_label_topic(position: Position, deployment: Deployment) -> Position:
     """For a scorer, which may serve a model of its events wherever the labels came from."""
     if deployment.events not in position.topic_ids:
         return position
-    return replace(
-        position, topic_ids={name: id for name, id in position.topic_ids.items() if name in deployment.inputs}
-    )
+    ids = {name: topic_id for name, topic_id in position.topic_ids.items() if name in deployment.inputs}
+    return replace(position, topic_ids=ids)

@@ -26,8 +26,8 @@ def _read(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offse
             if not records.messages:
                 cluster.ends(starts)  # raises if the broker is gone, which a poll never does
             if ends is not None:
-                places = zip(records.partitions(), records.column("offset"), strict=True)
-                records = records.only(at for at, (partition, offset) in enumerate(places) if offset < ends[partition])
+                rows = zip(records.partitions(), records.column("offset"), strict=True)
+                records = records.only(at for at, (partition, offset) in enumerate(rows) if offset < ends[partition])
                 consumer.pause_only({partition for partition, offset in offsets.items() if offset >= ends[partition]})
             yield records
 
@@ -40,7 +40,7 @@ def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterato
 
 def count_events(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets) -> int:
     """The records between these offsets that are no tombstones."""
-    batches = _read(deployment, cluster, starts, cluster.within_reach(ends))
+    batches = _read(deployment, cluster, starts, cluster.clamp(ends))
     return sum(len(records.messages) - records.column("value").count(None) for records in batches)
 
 
@@ -48,25 +48,24 @@ def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[
     """The one record at each of these offsets, where Kafka has it."""
     known = offsets.keys() & cluster.partitions({topic for topic, _ in offsets})
     oldest, ends = cluster.oldest(known), cluster.ends(known)
-    starts = {place: offsets[place] for place in known if oldest[place] <= offsets[place] < ends[place]}
+    starts = {tp: offsets[tp] for tp in known if oldest[tp] <= offsets[tp] < ends[tp]}
     return {
         partition: records.only([at])
-        for records in _read(deployment, cluster, starts, {place: offset + 1 for place, offset in starts.items()})
+        for records in _read(deployment, cluster, starts, {tp: offset + 1 for tp, offset in starts.items()})
         for at, partition in enumerate(records.partitions())
     }
 
 
-def recall(deployment: Deployment, cluster: Cluster, offsets: Offsets, since: Offsets | None = None) -> RecentRecords:
+def read_recent(
+    deployment: Deployment, cluster: Cluster, offsets: Offsets, since: Offsets | None = None
+) -> RecentRecords:
     """The events just before these offsets, so that a role which starts there notices copies of them."""
-    ends = {place: offset for place, offset in offsets.items() if place[0] == deployment.events and offset > 0}
+    ends = {tp: offset for tp, offset in offsets.items() if tp[0] == deployment.events and offset > 0}
     span = max(_RECALLED_OFFSETS // max(len(ends), 1), _LEAST_RECALLED_A_PARTITION)
-    starts = {
-        place: max(oldest, ends[place] - span, (since or {}).get(place, 0))
-        for place, oldest in cluster.oldest(ends).items()
-    }
+    starts = {tp: max(oldest, ends[tp] - span, (since or {}).get(tp, 0)) for tp, oldest in cluster.oldest(ends).items()}
     recent, deadline = RecentRecords(), time.monotonic() + _RECALL_SECONDS
     with suppress(OffsetGone):  # retention may take the oldest of them just now
-        for records in _read(deployment, cluster, starts, cluster.within_reach(ends)):
+        for records in _read(deployment, cluster, starts, cluster.clamp(ends)):
             recent.add(records.column("value"))
             if time.monotonic() > deadline:  # huge events must not hold up a failover
                 break
@@ -83,14 +82,14 @@ def _newest(deployment: Deployment, cluster: Cluster, oldest: Offsets, ends: Off
             columns = records.column("timestamp"), records.column("offset"), records.column("value")
             for partition, when, offset, value in zip(records.partitions(), *columns, strict=True):
                 found[partition] += [(when, offset, value)] if value else []
-        ends = {place: start for place, start in starts.items() if start > oldest[place] and len(found[place]) < count}
+        ends = {tp: start for tp, start in starts.items() if start > oldest[tp] and len(found[tp]) < count}
         span *= 4
     return [value for *_, value in sorted(record for records in found.values() for record in records)[-count:]]
 
 
 def follow(deployment: Deployment, topic: str, newest: int | None) -> Iterator[list[bytes]]:
     """The values of that many of the newest records, or with None of all, and then those that come."""
-    with closing(Cluster(deployment.config.kafka)) as cluster:
+    with deployment.cluster() as cluster:
         starts = oldest = cluster.oldest(cluster.partitions([topic]))
         if not starts:
             raise ServiceError(f"the topic {topic!r} does not exist yet; `stream-learner run CONFIG` creates it")

@@ -7,8 +7,8 @@ import msgspec
 ByPartition: TypeAlias = dict[str, dict[int, int]]  # topic -> partition -> the next offset to read
 
 
-class LabelPlace(msgspec.Struct, frozen=True, array_like=True):
-    """From where the label topic must be read for one partition of events."""
+class LabelPosition(msgspec.Struct, frozen=True, array_like=True):
+    """The point from which the label topic must be read for one partition of events."""
 
     offsets: dict[int, int]  # by partition of the label topic
     floor: float | None
@@ -29,7 +29,7 @@ class Position(msgspec.Struct, frozen=True):
     configured_at: ByPartition = {}  # the offsets from which the present configuration has read
     label_floor: float | None = None  # the label topic's offsets leave out labels from before this time
     # With several trainers, where each "topic/partition" of events needs labels from. The above is the earliest.
-    label_places: dict[str, LabelPlace] = {}
+    label_positions: dict[str, LabelPosition] = msgspec.field(default_factory=dict, name="label_places")
     clustering_offsets: ByPartition = {}  # where clusterings, which wait for no label, differ from `offsets`
     clustering_configured_at: ByPartition = {}  # and where they did from `configured_at`
     fingerprints: dict[str, dict[int, Fingerprint]] = {}

@@ -22,8 +22,8 @@ from stream_learner.pipeline.migration import adopt_settings
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions
 from stream_learner.store.history import Chain
+from stream_learner.store.overrides import Overrides
 from stream_learner.store.redis_store import Head, RedisStore
-from stream_learner.store.steering import Steering
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS, _LONGEST_HOLD_SECONDS = 0.05, 0.5
@@ -31,7 +31,7 @@ _RECENT_SECONDS = 60
 
 
 class Served(NamedTuple):
-    """One version. Its pipeline may be used only inside `Follower.holding`."""
+    """The version that a `Follower` serves. Its pipeline may be used only inside `Follower.holding`."""
 
     pipeline: Pipeline
     chain: Chain  # empty for the prior
@@ -56,12 +56,12 @@ class Follower:
     """
 
     def __init__(self, config: Config, is_due: Callable[[Position], bool] = lambda _: True) -> None:
-        """Starts from the prior if Redis has no model. A version is held back for a moment until it `is_due`."""
+        """Start from the prior if Redis has no model. A new version is held back for a moment until it `is_due`."""
         self._config, self._is_due = config, is_due
         self._store = RedisStore(config.redis.get_secret_value(), config.name)
         self._served = Served(Pipeline(config), [], Position())
-        self._seen: tuple[str, Steering] | None = None
-        self._lock, self._closing = threading.RLock(), threading.Event()
+        self._seen: tuple[Overrides, str] | None = None
+        self._lock = threading.RLock()
         self.stored_position = Position()  # of the newest version, also while another is pinned
         self.problem: str | None = None  # why the model is not being refreshed
         self._refresh()
@@ -69,13 +69,13 @@ class Follower:
 
     @classmethod
     def from_config(cls, source: ConfigSource, wait_seconds: float = 30) -> Self:
-        """From a YAML file's path or a dict. Raises `Unavailable` unless Redis has a model within the wait."""
+        """Follow the pipeline of a YAML file or a dict. Raise `Unavailable` unless it has a model within the wait."""
         config, deadline = load_config(source, from_environment()), time.monotonic() + wait_seconds
         follower = cls(config)
         while not follower.version:
             if time.monotonic() > deadline:
                 follower.close()
-                raise Unavailable(f"Redis at {follower._store.address} holds no model for {config.name!r}")
+                raise Unavailable(f"Redis at {follower._store.connection.address} holds no model for {config.name!r}")
             time.sleep(_POLL_SECONDS)
         follower.predict([{}])  # so that no request waits for kernels to compile
         follower.predict_one({})
@@ -83,11 +83,11 @@ class Follower:
 
     @property
     def version(self) -> int:
-        """0 until there is a checkpoint."""
+        """The version that is served, which is 0 until there is a checkpoint."""
         return self._served.version
 
     def predict(self, events: Any, horizon: Horizon | None = None, reasons: int = 0) -> Predictions:
-        """Like `Pipeline.predict`. The horizon is `near` for a model that is keeping up, and else `far`."""
+        """Predict like `Pipeline.predict`. The horizon is `near` for a model that is keeping up, and else `far`."""
         with self.holding() as served:
             horizon = horizon or self._horizon(served)
             predictions = served.pipeline.predict(events, horizon, reasons=reasons)
@@ -97,6 +97,7 @@ class Follower:
     def predict_one(
         self, event: Mapping[str, Any] | bytes | str, horizon: Horizon | None = None, reasons: int = 0
     ) -> dict[str, Any]:
+        """Predict like `Pipeline.predict_one`, and add the version to the record."""
         with self._lock:
             served = self._served
             horizon = horizon or self._horizon(served)
@@ -108,7 +109,7 @@ class Follower:
 
     @contextmanager
     def holding(self) -> Iterator[Served]:
-        """The version does not change during the block."""
+        """Lend the served version, which does not change during the block."""
         with self._lock:
             yield self._served
 
@@ -148,26 +149,26 @@ class Follower:
                 self.problem = problem
 
     def _refresh(self) -> None:
-        token, steering = seen = self._store.glance()
+        overrides, token = seen = self._store.overrides.read_with_head_token()
         if seen == self._seen:
             return
-        if not (token or steering.pin) and self.version:
-            raise StreamLearnerError(f"Redis at {self._store.address} has lost this pipeline's checkpoints")
+        if not (token or overrides.pin) and self.version:
+            raise StreamLearnerError(f"Redis at {self._store.connection.address} has lost this pipeline's checkpoints")
         if head := self._store.head():
             self.stored_position = head.position
             self._require_own_events(head.position)
-        served, deltas = self._fetch(head, steering)
+        served, deltas = self._fetch(head, overrides)
         deadline = time.monotonic() + _LONGEST_HOLD_SECONDS
         while self.version and not self._is_due(served.position) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 10)
         with self._lock:
             for delta in deltas:
                 served.pipeline.apply(delta)
-            steering.choose_model(served.pipeline)
+            overrides.set_champion(served.pipeline)
             self._served, self._seen = served, seen
 
     def _require_own_events(self, position: Position) -> None:
-        """A file that was copied with its name must not answer with the other pipeline's model."""
+        """Refuse the model of another pipeline, whose configuration was copied with its name."""
         events = self._config.kafka.events
         if events and position.topic_ids and events not in position.topic_ids:
             raise ConfigError(
@@ -175,13 +176,13 @@ class Follower:
                 "give another pipeline a name of its own, or correct kafka.events"
             )
 
-    def _fetch(self, head: Head | None, steering: Steering) -> tuple[Served, list[Checkpoint]]:
-        """The version to serve, and the deltas that its pipeline still lacks."""
+    def _fetch(self, head: Head | None, overrides: Overrides) -> tuple[Served, list[Checkpoint]]:
+        """Return the version to serve, and the deltas that its pipeline still lacks."""
         served = self._served
-        if pin := steering.pin:
+        if pin := overrides.pin:
             if served.chain == [pin]:
                 return served, []
-            checkpoint = self._store.read(pin)
+            checkpoint = self._store.blobs.read(pin)
             if checkpoint.header.version != pin.version:  # another was pinned meanwhile
                 return served, []
             pipeline = adopt_settings(Pipeline.restore(checkpoint), self._config)
@@ -195,7 +196,7 @@ class Follower:
 
 
 def _after_fork() -> None:
-    """Threads do not survive a fork, as when a web server starts its workers."""
+    """Start the followers' threads again, since none survives a fork, as when a web server starts its workers."""
     for follower in list(_following):
         follower._start()
 

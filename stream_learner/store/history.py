@@ -9,8 +9,8 @@ _MOST_VERSIONS = 2000
 _RECENT_SECONDS, _OLDEST_SECONDS = 600, 14 * 86_400
 
 
-class Link(msgspec.Struct, frozen=True, array_like=True):
-    """One stored checkpoint."""
+class CheckpointRef(msgspec.Struct, frozen=True, array_like=True):
+    """The reference to one stored checkpoint."""
 
     token: str
     size: int
@@ -18,8 +18,8 @@ class Link(msgspec.Struct, frozen=True, array_like=True):
     committed_at: float
 
 
-class Note(msgspec.Struct, frozen=True):
-    """What `versions` says of a checkpoint."""
+class VersionSummary(msgspec.Struct, frozen=True):
+    """What `stream-learner versions` shows of a checkpoint."""
 
     events_learned: int
     origin: str  # the last command that replaced the model, in this version or before it
@@ -27,14 +27,14 @@ class Note(msgspec.Struct, frozen=True):
     metrics: dict[str, dict[str, float]]  # prequential, by model
 
 
-Chain: TypeAlias = list[Link]  # a base, then its deltas; each beginning of it is a whole version
+Chain: TypeAlias = list[CheckpointRef]  # a base, then its deltas; each prefix of it is a whole version
 
 
-class Retired(NamedTuple):
-    """What becomes of the old versions when a new base is committed."""
+class Pruning(NamedTuple):
+    """The history that is kept when a new base is committed, and the checkpoints that are deleted."""
 
     history: list[Chain]
-    dropped: list[Link]
+    dropped: list[CheckpointRef]
 
 
 def thinned(chains: list[Chain], budget_bytes: int, now: float) -> list[Chain]:
@@ -44,26 +44,26 @@ def thinned(chains: list[Chain], budget_bytes: int, now: float) -> list[Chain]:
     """
     *older, newest = (list(chain) for chain in chains)
 
-    def charge(link: Link) -> float:
-        return max(link.size, budget_bytes / _MOST_VERSIONS)
+    def charged_bytes(ref: CheckpointRef) -> float:
+        return max(ref.size, budget_bytes / _MOST_VERSIONS)  # which bounds the number of versions too
 
-    def place(link: Link | None) -> float:
-        age = now - link.committed_at if link else math.inf
+    def log_age(ref: CheckpointRef | None) -> float:
+        age = now - ref.committed_at if ref else math.inf
         return math.log(_RECENT_SECONDS + min(max(age, 0), _OLDEST_SECONDS))
 
-    def harm(index: int) -> float:
+    def cost_of_dropping(index: int) -> float:
         *rest, last = older[index][-2:]
         before = rest[0] if rest else older[index - 1][-1] if index else None
         after = (older[index + 1] if index + 1 < len(older) else newest)[0]
-        return (place(before) - place(last)) * (place(last) - place(after)) / charge(last)
+        return (log_age(before) - log_age(last)) * (log_age(last) - log_age(after)) / charged_bytes(last)
 
-    excess = sum(charge(link) for chain in chains for link in chain) - budget_bytes
-    harms = list(map(harm, range(len(older))))
+    excess = sum(charged_bytes(ref) for chain in chains for ref in chain) - budget_bytes
+    costs = list(map(cost_of_dropping, range(len(older))))
     while excess > 0 and older:
-        index = harms.index(min(harms))
-        excess -= charge(older[index].pop())
+        index = costs.index(min(costs))
+        excess -= charged_bytes(older[index].pop())
         if not older[index]:
-            del older[index], harms[index]
+            del older[index], costs[index]
         for neighbour in range(max(index - 1, 0), min(index + 2, len(older))):
-            harms[neighbour] = harm(neighbour)
+            costs[neighbour] = cost_of_dropping(neighbour)
     return [*older, newest]

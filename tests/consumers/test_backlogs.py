@@ -27,10 +27,10 @@ def start_feed(rig):
     """Start a feed, and return a function that polls it for so many more records."""
     deployment, config = rig.deployment, rig.deployment.config
     role = SimpleNamespace(name="trainer", config=config, deployment=deployment, log=logging.getLogger())
-    role.metrics = Metrics(config).of_role(role.name)
+    role.metrics = Metrics(config)
     cluster = rig.enter_context(closing(Cluster(config.kafka)))
     offsets = cluster.oldest(cluster.partitions([*deployment.inputs, *deployment.label_topics]))
-    feed, survey_due = open_feed(role, cluster, rig, offsets, None, Stamper("id", None)), Every(1)
+    feed, refresh_due = open_feed(role, cluster, rig, offsets, None, Stamper("id", None)), Every(1)
 
     def read(count):
         found, deadline = [], time.monotonic() + 60
@@ -38,8 +38,8 @@ def start_feed(rig):
             assert time.monotonic() < deadline, (len(found), feed.warnings)
             values, labels = feed.poll()
             found += zip((json.loads(value)["id"] for value in values), labels or values, strict=True)
-            if survey_due():
-                feed.survey(cluster)
+            if refresh_due():
+                feed.refresh(cluster)
         return dict(found)
 
     return read
@@ -47,7 +47,7 @@ def start_feed(rig):
 
 def test_a_backlog_comes_in_time_order_past_markers_and_empty_partitions(each_rig, monkeypatch):
     monkeypatch.setattr(queues, "_MOST_BUFFER_BYTES", 0)
-    monkeypatch.setattr(queues, "_PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(queues, "_TIMEOUT_SECONDS", 600)
     rig, events = each_rig, [{"id": number, "time": START + number} for number in range(30_000)]
     rig.create_topic(partitions=8)
     producer = rig.producer(**{"transactional.id": rig.name})

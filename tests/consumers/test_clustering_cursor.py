@@ -2,7 +2,7 @@
 
 import time
 
-from consumers.admin import operations, steering
+from consumers.admin import operations, serving
 from consumers.topics import dead_letters
 from harness import streams
 from harness.rig import wait_for
@@ -22,7 +22,7 @@ def send(rig, first, count, **where):
 
 def await_clustered(rig, count):
     def clustered():
-        return steering.events_learned(rig.stored().pipeline)["segments"] if rig.head() else 0
+        return serving.events_learned(rig.stored().pipeline)["segments"] if rig.head() else 0
 
     wait_for(lambda: clustered() >= count)
     time.sleep(1)  # for events that it would learn twice

@@ -39,7 +39,7 @@ def learn_on(rig, events=2000):
         loaded = writer.load()
         loaded.pipeline.learn(streams.events(events, seed=1))
         version = writer.commit(loaded.pipeline, loaded.header.position).version
-        writer.release()
+        writer.lease.release()
     return version
 
 

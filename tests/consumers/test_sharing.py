@@ -116,7 +116,7 @@ def test_late_labels_reach_every_trainer_and_survive_a_restart(rig):
 
     def floors_differ():
         send([count + 1 for count in sent])  # a commit needs an event
-        floors = {place.floor for place in rig.head().position.label_places.values()} - {None}
+        floors = {place.floor for place in rig.head().position.label_positions.values()} - {None}
         return time.sleep(0.5) or (floors and max(floors) - min(floors) > 3_600_000)
 
     send([1800, 1800, 300, 300])  # one trainer gets hours ahead of the other

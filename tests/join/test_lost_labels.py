@@ -40,7 +40,7 @@ def join_files(tmp_path):
         (tmp_path / "labels.jsonl").write_bytes(b"\n".join(streams.records(labels)))
         with EventFile(tmp_path / "labels.jsonl", FileOptions(), config.known_fields) as file:
             joining = FileJoin(config, file, is_complete=False)
-        joining.survey([events[:5000], events[5000:]])
+        joining.refresh([events[:5000], events[5000:]])
         joined = dict(zip((event["id"] for event in events), joining.join(events).labels, strict=True))
         return joined, " ".join(joining.finish()[1])
 
@@ -58,7 +58,7 @@ def test_events_around_a_gap_are_unknown_whatever_the_restarts(simulate, gap, pa
         run.send(EVENTS, events)
         for until in stops:
             run.run(until)
-            run.feed.survey(run.topics)
+            run.feed.refresh(run.topics)
             run.start()
         results.append(run.run())
         assert stops or "label_outage" in run.feed.warnings[-1]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from consumers.feeds import queues
-from consumers.feeds.queues import CLUSTER_ONLY, SCORE_ONLY
+from consumers.topics.dead_letters import CLUSTER_ONLY, SCORE_ONLY
 from tests.support import late
 from tests.support.simulation import EVENTS, LABELS, RETRIES
 

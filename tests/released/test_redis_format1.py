@@ -34,7 +34,7 @@ def test_every_version_the_pin_and_the_promotion_are_as_they_were(released, stor
             wait_for(lambda version=version: follower.version == version)
             record, expected = follower.predict_one(ANSWERS["probes"][0], "far"), ANSWERS["versions"][str(version)]
             assert (record["model"], record["score"]) == ("bayes", pytest.approx(expected["far"]["bayes"][0][1]))
-            store.unpin()
+            store.overrides.unpin()
 
 
 @pytest.mark.parametrize("trainers", ["one", "several"])

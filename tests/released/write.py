@@ -98,9 +98,9 @@ def write_checkpoints(store, probes):
             pipeline.learn(events(400, seed=pipeline.events_learned))
             version = writer.commit(pipeline, Position({"released.events": {0: pipeline.events_learned}})).version
             found[version] = answers(pipeline, probes)
-        writer.release()
-    store.pin(2)
-    store.promote("bayes")
+        writer.lease.release()
+    store.overrides.pin(store.load_version(2))
+    store.overrides.promote("bayes")
     return found
 
 

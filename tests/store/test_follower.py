@@ -10,6 +10,7 @@ from harness.streams import snapshot
 from stream_learner import Follower, StreamLearnerError
 from stream_learner.checkpoints.format import Checkpoint
 from stream_learner.store import writer
+from stream_learner.store.writer import TrainerStats
 from tests.support.training import Training
 
 (EVENT,) = streams.events(1, seed=7)
@@ -65,8 +66,8 @@ def test_threads_get_the_whole_version_that_their_answer_names(follower, trainin
 
 def test_a_model_that_is_behind_or_was_pushed_answers_for_the_far_horizon(follower, training):
     writer, model = training.writer, training.model
-    for options, horizon in (({"lag": 10**6}, "far"), ({"lag": 10}, None), ({"command": "push"}, "far")):
-        version = writer.send(writer.draft(model, writer.head.position, **options)).version
+    for lag, command, horizon in ((10**6, "", "far"), (10, "", None), (0, "push", "far")):
+        version = writer.send(writer.prepare(model, writer.head.position, TrainerStats(lag), command)).version
         wait_for(lambda version=version: follower.version == version)
         assert follower.predict_one(EVENT).get("horizon") == horizon
 
@@ -74,13 +75,13 @@ def test_a_model_that_is_behind_or_was_pushed_answers_for_the_far_horizon(follow
 def test_it_obeys_pins_and_promotions(follower, training, store):
     first = training.model.predict_one(EVENT, "far")
     training.commit()
-    store.pin(1)
-    store.promote("bayes")
+    store.overrides.pin(store.load_version(1))
+    store.overrides.promote("bayes")
     training.commit()
     wait_for(lambda: follower.predict_one(EVENT)["model"] == "bayes" and follower.version == 1)
     record = follower.predict_one(EVENT, "far")
     assert (record["score"], record["others"]["main"]["score"]) == (first["others"]["bayes"]["score"], first["score"])
-    store.unpin()
+    store.overrides.unpin()
     wait_for(lambda: follower.version == 3)
     assert follower.predict_one(EVENT)["model"] == "bayes"
 

@@ -10,15 +10,17 @@ from stream_learner import CheckpointError, ConfigError
 from stream_learner.checkpoints import format
 from stream_learner.checkpoints.position import Position
 from stream_learner.core.errors import Unavailable
-from stream_learner.store import redis_store, writer
-from stream_learner.store.history import Note
-from stream_learner.store.redis_store import Fenced, RedisStore
+from stream_learner.store import blobs, writer
+from stream_learner.store.history import VersionSummary
+from stream_learner.store.lease import Fenced
+from stream_learner.store.redis_store import RedisStore
+from stream_learner.store.writer import TrainerStats
 from tests.support.training import Training
 
 
 def test_a_chain_restores_the_model_and_old_chains_are_dropped(store, rig, monkeypatch):
     monkeypatch.setattr(writer, "_MOST_DELTAS", 3)
-    monkeypatch.setattr(redis_store, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(blobs, "_CHUNK_BYTES", 1000)
     training = Training(store, history_bytes=1)
     assert store.load() is None
     assert [len(training.commit().chain) for _ in range(10)] == [1, 2, 3, 1, 2, 3, 1, 2, 3, 1]
@@ -28,14 +30,14 @@ def test_a_chain_restores_the_model_and_old_chains_are_dropped(store, rig, monke
     assert [rig.redis.ttl(key) for key in rig.redis.keys(rig.key("checkpoint:*"))] == [-1] * 5
 
 
-def test_a_draft_is_sent_as_it_was_while_the_model_learns_on(store, monkeypatch):
+def test_a_prepared_commit_is_sent_as_it_was_while_the_model_learns_on(store, monkeypatch):
     monkeypatch.setattr(writer, "_MOST_DELTAS", 1)
     training = Training(store)
     training.commit()
     training.model.learn(streams.events(50))
-    draft, expected = training.writer.draft(training.model, Position()), snapshot(training.model)
+    prepared, expected = training.writer.prepare(training.model, Position(), TrainerStats()), snapshot(training.model)
     training.model.learn(streams.events(50, seed=1))
-    assert len(training.writer.send(draft).chain) == 1
+    assert len(training.writer.send(prepared).chain) == 1
     assert snapshot(store.load().pipeline) == expected
     training.commit()
     assert snapshot(store.load().pipeline) == snapshot(training.model)
@@ -54,7 +56,7 @@ def test_a_takeover_fences_the_old_writer(store, rig):
     old.commit()
     assert not Training(store).is_active
     wait_for(lambda: Training(store).is_active)
-    for attempt in (old.commit, old.writer.renew):
+    for attempt in (old.commit, lambda: old.writer.renew([])):
         with pytest.raises(Fenced):
             attempt()
     assert store.head().version == 1
@@ -63,21 +65,27 @@ def test_a_takeover_fences_the_old_writer(store, rig):
 
 def test_a_kept_lease_outlasts_its_term_until_it_is_released(store):
     holder = Training(store, seconds=0.4)
-    holder.writer.keep_lease()
+    holder.writer.lease.keep_alive()
     time.sleep(1)
     assert not Training(store).is_active
-    holder.writer.release()
+    holder.writer.lease.release()
     assert Training(store).is_active
 
 
 def test_a_repeated_commit_is_harmless_and_a_stale_parent_is_refused(store):
     training = Training(store)
     first = training.commit()
-    repeated = (1, None, first, training.model.checkpoint(1, first.position).encode(), Note(100, "", None, {}))
-    store.commit(*repeated)
+    repeated = (
+        1,
+        None,
+        first,
+        training.model.checkpoint(1, first.position).encode(),
+        VersionSummary(100, "", None, {}),
+    )
+    store.commit(*repeated, pruning=None)
     second = training.commit()
     with pytest.raises(Fenced):
-        store.commit(*repeated)
+        store.commit(*repeated, pruning=None)
     assert store.head() == second
 
 
@@ -85,8 +93,8 @@ def test_damage_falls_back_to_the_last_good_checkpoint_with_its_own_offsets(stor
     monkeypatch.setattr(writer, "_MOST_DELTAS", 3)
     training = Training(store)
     head = [training.commit() for _ in range(6)][-1]
-    for link, offset in ((head.chain[2], 500), (head.chain[0], 400)):
-        rig.redis.hset(rig.key(f"checkpoint:{link.token}"), "0", format.MAGIC + b"damaged")
+    for ref, offset in ((head.chain[2], 500), (head.chain[0], 400)):
+        rig.redis.hset(rig.key(f"checkpoint:{ref.token}"), "0", format.MAGIC + b"damaged")
         loaded = store.load()
         assert loaded.header.position.offsets["topic"][0] == loaded.pipeline.events_learned == offset
     assert "using version 4, the last good one" in caplog.text
@@ -106,18 +114,32 @@ def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path)
         store = RedisStore(f"redis://:hunter2@{HOST}:{server.port}", "p")
         training = Training(store)
         training.commit()
-        store._redis.config_set("maxmemory", 1)
+        store.connection.client.config_set("maxmemory", 1)
         with pytest.raises(Unavailable, match="is full"):
             training.commit()
-        assert (store.load().pipeline.events_learned, store.glance()[0]) == (100, store.head().token)
+        assert store.load().pipeline.events_learned == 100
+        assert store.overrides.read_with_head_token()[1] == store.head().token
     finally:
         server.kill()
+
+
+def test_a_writer_goes_on_once_redis_has_forgotten_its_scripts(store, rig):
+    training = Training(store)
+    training.commit()
+    rig.redis.script_flush()  # as a restart does
+    assert training.commit().version == 2
 
 
 def test_a_missing_right_is_named_and_the_documented_ones_suffice(store, rig):
     url, keys = rig.addresses["redis"].replace("//", f"//{rig.name}:secret@"), f"~{rig.key('*')}"
     rights = ["+@read", "+@write", "+@scripting", "+@connection"]
-    for lacking, named in (("-eval", "'eval'"), ("-hincrby", "lacks a right"), ("resetkeys", "lacks a right")):
+    for lacking, named in (
+        ("-evalsha", "'evalsha'"),
+        ("-script|load", "'script.load'"),
+        ("-hincrby", "lacks a right"),
+        ("resetkeys", "lacks a right"),
+    ):
+        rig.redis.script_flush()
         rig.redis.execute_command("ACL", "SETUSER", rig.name, "reset", "on", ">secret", keys, *rights, lacking)
         with pytest.raises(ConfigError, match=named) as raised:
             Training(RedisStore(url, rig.name))
@@ -125,9 +147,11 @@ def test_a_missing_right_is_named_and_the_documented_ones_suffice(store, rig):
     rig.redis.execute_command("ACL", "SETUSER", rig.name, "reset", "on", ">secret", keys, *rights)
     rig.redis.delete(rig.key("lease"))
     for _ in range(2):
+        rig.redis.script_flush()
         training = Training(limited := RedisStore(url, rig.name))
-        limited.pin(training.commit().version), limited.promote("bayes"), limited.announce(1, ["a"]), limited.unpin()
-        training.writer.release()
+        limited.overrides.pin(limited.load_version(training.commit().version))
+        limited.overrides.promote("bayes"), limited.heartbeats.send(1, ["a"]), limited.overrides.unpin()
+        training.writer.lease.release()
     assert limited.load().header.version == 2
 
 

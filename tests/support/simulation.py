@@ -13,11 +13,11 @@ from consumers.errors import OffsetGone
 from consumers.feeds import feed as feeds
 from consumers.feeds.joining import open_feed
 from consumers.kafka.interface import Consumer, Records
-from consumers.monitoring.metrics import Metrics
+from consumers.monitoring.metrics import Metrics, values
 from consumers.topics.deployment import Deployment
 from harness import streams
+from stream_learner.config.service import Kafka
 from stream_learner.join.stamps import Stamper
-from stream_learner.join.table import EVENT_OUTCOMES
 from stream_learner.pipeline.config import load_config
 
 EVENTS, LABELS, RETRIES = "p.events", "p.labels", "p.retries"
@@ -48,7 +48,7 @@ class ListConsumer(Consumer):
     """Like a real client, it gives a long run of one partition, and then one of the next."""
 
     def __init__(self, topics):
-        super().__init__(None, "", 0, 0)
+        super().__init__(Kafka(), "", 0, 0)
         self._topics, self._at = topics, {}
 
     def assign(self, offsets):
@@ -80,7 +80,7 @@ class Simulation(ExitStack):
         monkeypatch.setattr(feeds, "open_consumer", lambda *_: ListConsumer(self.topics))
         label = streams.LABEL | ({"topic": LABELS, "wait": "10m", "missing": "no"} | label if partitions[1] else {})
         config = load_config(streams.config(label=label) | {"name": "p"})
-        self.metrics = Metrics(config).of_role("trainer")
+        self.metrics = Metrics(config)
         self._role = SimpleNamespace(
             name="trainer", config=config, deployment=Deployment(config), metrics=self.metrics, log=logging.getLogger()
         )
@@ -107,7 +107,7 @@ class Simulation(ExitStack):
             offsets, floor = self.feed.offsets, self.feed.label_floor
         self.close()
         self.feed = open_feed(self._role, self.topics, self, offsets, floor, Stamper("id", None))
-        self._surveyed = self.seconds
+        self._refreshed = self.seconds
 
     def run(self, until=math.inf, seconds=15):
         """Poll until so many records have been handed out in all, or none has for some seconds."""
@@ -115,16 +115,16 @@ class Simulation(ExitStack):
             self.start()
         deadline = self.seconds + seconds
         while len(self.handed_out) < until and self.seconds < deadline:
-            values, labels = self.feed.poll()
-            rows = list(map(json.loads, values))
+            records, labels = self.feed.poll()
+            rows = list(map(json.loads, records))
             self.handed_out += zip(map(itemgetter("id"), rows), labels or [None] * len(rows), strict=True)
             self.seconds += 0.05
-            deadline = self.seconds + seconds if values else deadline
-            if self.seconds >= self._surveyed + 1:
-                self.feed.survey(self.topics)
-                self._surveyed = self.seconds
+            deadline = self.seconds + seconds if records else deadline
+            if self.seconds >= self._refreshed + 1:
+                self.feed.refresh(self.topics)
+                self._refreshed = self.seconds
         return dict(self.handed_out)
 
     @property
     def outcomes(self):
-        return +Counter({name: self.metrics.value("joined_events", "trainer", name) or 0 for name in EVENT_OUTCOMES})
+        return +Counter({name: count for (_, name), count in values(self.metrics.joined_events).items()})

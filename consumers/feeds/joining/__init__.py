@@ -14,11 +14,9 @@ def open_feed(
     role: Role, cluster: Cluster, stack: ExitStack, offsets: Offsets, floor: float | None, stamper: Stamper
 ) -> Feed:
     """`offsets` include the label topic's, if there is one. `stamper` then reads the records of the other topics."""
-    label = role.config.label
-    feed = (
-        JoinedFeed(role, stack, offsets, floor, label, stamper)
-        if label and role.deployment.label_topics
-        else Feed(role, stack, offsets)
-    )
+    if role.config.label and role.deployment.label_topics:
+        feed: Feed = JoinedFeed(role, stack, offsets, floor, role.config.label, stamper)
+    else:
+        feed = Feed(role, stack, offsets)
     feed.start(cluster)
     return feed

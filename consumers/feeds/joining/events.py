@@ -17,7 +17,7 @@ class EventTimes:
         self._recent = np.empty(0)  # of the last events that were handed out
         self._median = -math.inf
 
-    def note_handed_out(self, times: Array) -> None:
+    def add_handed_out(self, times: Array) -> None:
         self._recent = np.concatenate([self._recent, times[np.isfinite(times)]])[-WINDOW:]
         if len(self._recent):
             self._median = float(np.median(self._recent))

@@ -2,20 +2,21 @@
 
 import math
 import time
-from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from consumers.feeds.feed import Feed, Ready
-from consumers.feeds.joining.census import Census
+from consumers.feeds.feed import Feed, FeedBatch
+from consumers.feeds.joining.counting import EventCounter
 from consumers.feeds.joining.events import EventTimes
 from consumers.feeds.joining.labels import LabelReader
 from consumers.feeds.joining.losses import RecentLosses
 from consumers.feeds.queues import Queue, Tolerance, interleave
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets, Partition, Records
+from consumers.monitoring.metrics import add_counts, set_age
+from consumers.monitoring.quality import RollingShare
 from consumers.runtime.role import Role
 from stream_learner.config.label import Label
 from stream_learner.core.jit import Array
@@ -34,46 +35,47 @@ class JoinedFeed(Feed):
     ) -> None:
         self._label, self._stamper = label, stamper
         super().__init__(role, stack, offsets)
-        self._wait, self._early, self.label_floor = (label.wait or 0) * 1000, label.early * 1000, floor
+        self._wait, self._early = (label.wait or 0) * 1000, label.early * 1000  # all times here are in milliseconds
+        self.label_floor = floor
         self._table = LabelTable(label, -math.inf if floor is None else floor)
         self._times = EventTimes(self._queues)
-        self._census = Census(self._connect, self._event_topic(), self._times_of)
-        stack.callback(self._census.close)
-        self._labels = LabelReader(self._open(), label, role.config.id, self._table, self._census.count)
+        self._counter = EventCounter(self._connect, self._event_topic(), self._times_of)
+        stack.callback(self._counter.close)
+        self._labels = LabelReader(self._open(), label, role.config.id, self._table, self._counter.count)
         self._is_resumed = floor is not None
-        self._label_counts: Counter[str] = Counter()
-        self._losses = RecentLosses()
+        self._refused_labels = 0
+        self._losses, self._coverage = RecentLosses(), RollingShare(role.config.service.window)
 
     def start(self, cluster: Cluster) -> None:
-        of_labels = {place: offset for place, offset in self.offsets.items() if place[0] == self._label.topic}
+        of_labels = {tp: offset for tp, offset in self.offsets.items() if tp[0] == self._label.topic}
         retention = cluster.retention_seconds(str(self._label.topic)) * 1000
         self._look_back = min(_LOOK_BACK_MS, max(retention - self._wait - self._early, 0) / 2)
-        self._census.start(cluster)
+        self._counter.start(cluster)
         self._labels.assign(cluster, of_labels, retention)
-        self._queues.assign({place: offset for place, offset in self.offsets.items() if place not in of_labels})
-        self.survey(cluster)
+        self._queues.assign({tp: offset for tp, offset in self.offsets.items() if tp not in of_labels})
+        self.refresh(cluster)
 
-    def poll(self, wait: bool = True) -> Ready:
+    def poll(self, wait: bool = True) -> FeedBatch:
         if polled := self._queues.fetch(0):
             self._queues.push(polled)
         has_read = bool(polled and polled.records.messages)
         has_read |= self._read_labels()
-        ready = self._release()
-        if wait and not (has_read or ready.values):
+        batch = self._release()
+        if wait and not (has_read or batch.values):
             time.sleep(_IDLE_SECONDS)
         self.offsets = self.offsets | self._queues.offsets
         self.label_floor = self._table.floor if self._table.floor > -math.inf else None
-        return ready
+        return batch
 
-    def survey(self, cluster: Cluster) -> None:
+    def refresh(self, cluster: Cluster) -> None:
         ends = cluster.ends(self.offsets)
-        self._role.metrics.set("lag_events", self._queues.survey(ends))
+        self.lag = self._queues.refresh(ends)
         self._raise_floor()
-        self._census.published = self._queues.published
-        self._labels.survey({place: ends[place] for place in self._labels.partitions}, self._times.present)
+        self._counter.published = self._queues.published
+        self._labels.refresh({tp: ends[tp] for tp in self._labels.partitions}, self._times.present)
         if (floor := self._table.floor) > -math.inf:
             self._table.forget_before(floor)
-            self._census.forget_before(floor - self._wait)
+            self._counter.forget_before(floor - self._wait)
             self.label_floor, self.offsets = floor, self.offsets | self._labels.forget()
         self._report()
 
@@ -106,7 +108,7 @@ class JoinedFeed(Feed):
         is_filling = self._table.size > min(self._label.max_labels / 4, _MANY_LABELS)
         if self._table.floor == -math.inf or self._is_resumed or is_filling or not self._table.added:
             self._raise_floor()
-        self._census.published = self._queues.published
+        self._counter.published = self._queues.published
         return self._labels.read_towards(needed)
 
     def _raise_floor(self) -> None:
@@ -120,9 +122,9 @@ class JoinedFeed(Feed):
             look_back = min(self._look_back, _SHORT_LOOK_BACK_MS if self._table.size > _MANY_LABELS else math.inf)
             self._table.raise_floor(oldest - self._early - look_back)
 
-    def _release(self) -> Ready:
+    def _release(self) -> FeedBatch:
         """Hand out the oldest events that can be decided. One that has to wait holds back only its own partition."""
-        turns: list[Array] = []
+        sort_times: list[Array] = []
         values: list[list[bytes | None]] = []
         labels: list[list[Any]] = []
         results: list[Joined] = []
@@ -134,16 +136,16 @@ class JoinedFeed(Feed):
                 queue = self._queues[partition]
                 joined = self._join(queue, len(found), watermark)
                 if count := len(joined.labels):
-                    turns.append(found[:count])
+                    sort_times.append(found[:count])
                     times.append(queue.times[:count])
                     values.append(queue.take(count))
                     labels.append(joined.labels)
                     results.append(joined)
             blocked |= offered.keys()
         if results:
-            self._times.note_handed_out(np.concatenate(times))
+            self._times.add_handed_out(np.concatenate(times))
             self._count(np.concatenate([r.outcomes for r in results]), np.concatenate([r.delays for r in results]))
-        return Ready(*interleave(turns, values, labels))
+        return FeedBatch(*interleave(sort_times, values, labels))
 
     def _join(self, queue: Queue, count: int, watermark: float) -> Joined:
         """Decide a queue's first events. In a backlog even a labelled one waits, as an outage may yet come to light."""
@@ -153,37 +155,35 @@ class JoinedFeed(Feed):
         return self._table.join(keys, times, watermark, self._labels.settled, self._labels.outages)
 
     def _count(self, outcomes: Array, delays: Array) -> None:
-        metrics = self._role.metrics
+        metrics, role = self._role.metrics, self._role.name
         counts = dict(zip(EVENT_OUTCOMES, np.bincount(outcomes, minlength=len(EVENT_OUTCOMES)).tolist(), strict=True))
-        for outcome, count in counts.items():
-            metrics.count("joined_events", count, outcome)
+        add_counts(metrics.joined_events, role, counts)
+        metrics.label_delay_seconds.observe(role, delays[outcomes == LABELLED])
         self._losses.add(counts, self._labels.outages)
-        metrics.note_share("label_coverage_ratio", outcomes[outcomes <= MISSING] == LABELLED)
-        metrics.observe("label_delay_seconds", delays[outcomes == LABELLED])
+        self._coverage.add(outcomes[outcomes <= MISSING] == LABELLED)
+        if self._coverage.value is not None:
+            metrics.label_coverage_ratio.labels(role).set(self._coverage.value)
 
     def _report(self) -> None:
-        metrics, now, partitions = self._role.metrics, time.time(), self._labels.partitions.values()
-        counts = self._table.take_counts()
-        for outcome, count in counts.items():
-            metrics.count("labels", count, outcome)
-        self._label_counts.update(counts)
-        waiting, idle = self._times.next_in_line, sum(partition.is_idle for partition in partitions)
-        is_starved = waiting is not None and self._labels.is_starved(waiting + self._wait)
-        behind = max(now - (waiting + self._wait) / 1000 - self._label.grace, 0) if waiting else 0
-        overdue = behind if is_starved else 0
-        metrics.set("join_lag_seconds", behind)
-        metrics.set("labels_waiting", self._table.size)
-        metrics.set("label_partitions_idle", idle)
-        metrics.set("labels_overdue_seconds", overdue)
+        """Bring the join's metrics and `warnings` up to date."""
+        metrics, role, counts = self._role.metrics, self._role.name, self._table.take_counts()
+        add_counts(metrics.labels, role, counts)
+        self._refused_labels += counts.get("unreadable", 0) + counts.get("bad_time", 0)
+        waiting = self._times.next_in_line
+        idle = sum(partition.is_idle for partition in self._labels.partitions.values())
+        behind = max(time.time() - (waiting + self._wait) / 1000 - self._label.grace, 0) if waiting else 0
+        overdue = behind if waiting is not None and self._labels.is_starved(waiting + self._wait) else 0
+        metrics.join_lag_seconds.labels(role).set(behind)
+        metrics.labels_waiting.labels(role).set(self._table.size)
+        metrics.label_partitions_idle.labels(role).set(idle)
+        metrics.labels_overdue_seconds.labels(role).set(overdue)
         if self._labels.newest > -math.inf:
-            metrics.set("label_age_seconds", self._labels.newest / 1000)
-        refused = self._label_counts["unreadable"] + self._label_counts["bad_time"]
+            set_age(metrics.label_age_seconds.labels(role), self._labels.newest / 1000)
+        topic, refused = self._label.topic, self._refused_labels
         problems = {
-            f"learning is paused: {self._label.topic}, or one of its partitions, has no newer labels": overdue
-            > _OVERDUE_SECONDS,
-            f"{idle} partitions of {self._label.topic} are silent, and are no longer waited for": idle,
+            f"learning is paused: {topic}, or one of its partitions, has no newer labels": overdue > _OVERDUE_SECONDS,
+            f"{idle} partitions of {topic} are silent, and are no longer waited for": idle,
             f"{refused:,} labels lacked a usable id, time or {self._label.field!r}": refused > self._table.added,
-            "no recent event has met a label; do the ids match?": metrics.value("label_coverage_ratio", self._role.name)
-            == 0,
+            "no recent event has met a label; do the ids match?": self._coverage.value == 0,
         }
         self.warnings = [problem for problem, applies in problems.items() if applies] + self._losses.warnings()

@@ -17,12 +17,12 @@ from stream_learner.join.silences import Span
 from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import LabelTable
 
-_SURVEYS = 3
-_SURVEYS_TO_JUDGE = 15  # a silence that takes longer is waiting for more labels
+_REFRESHES = 3
+_REFRESHES_TO_JUDGE = 15  # a silence that takes longer is waiting for more labels
 _SAFE_SHARE_OF_RETENTION = 0.9
 
 
-class _Survey(NamedTuple):
+class _Progress(NamedTuple):
     added: int
     newest: float
     ends: Offsets
@@ -37,10 +37,10 @@ class LabelReader:
         self._count_events = count_events
         self._finder: OutageFinder | None = None  # stays None where a missing label makes no negative
         self.partitions: dict[Partition, LabelPartition] = {}
-        self._surveys: deque[_Survey] = deque(maxlen=_SURVEYS)
-        self.settled = 0
+        self._progress: deque[_Progress] = deque(maxlen=_REFRESHES)
+        self.settled = 0  # how many of the table's labels can no longer be preceded by an unread one
         self._examined_until, self._is_judging = -math.inf, False
-        self._surveys_judging = 0
+        self._refreshes_judging = 0
 
     def assign(self, cluster: Cluster, offsets: Offsets, retention_ms: float) -> None:
         """Read these partitions too. Those that are being read go on from where they are."""
@@ -73,9 +73,11 @@ class LabelReader:
 
     def is_starved(self, needed: float) -> bool:
         """Say whether the watermark cannot reach `needed` until more labels are published."""
-        ended = (p for p in self.partitions.values() if p.surveys_at_end >= _SURVEYS and not p.is_idle)
+        ended = (p for p in self.partitions.values() if p.refreshes_at_end >= _REFRESHES and not p.is_idle)
         lagging = any(partition.watermark - self._settings.grace * 1000 < needed for partition in ended)
-        return lagging or (self._surveys_judging > _SURVEYS_TO_JUDGE and self._is_at_end and self.watermark < needed)
+        return lagging or (
+            self._refreshes_judging > _REFRESHES_TO_JUDGE and self._is_at_end and self.watermark < needed
+        )
 
     def read_towards(self, needed: float) -> bool:
         """Take a step to move the watermark to `needed`, and say whether any labels were read."""
@@ -88,22 +90,22 @@ class LabelReader:
             self._examine()
         return has_read
 
-    def survey(self, ends: Offsets, present: float | None) -> None:
+    def refresh(self, ends: Offsets, present: float | None) -> None:
         """Call about once a second. `present` is the time of the next event."""
-        for place, partition in self.partitions.items():
-            partition.survey(ends[place])
-        self._note_losses()
-        self._surveys.append(_Survey(self._table.added, self.newest, ends))
-        first, second, *_ = *self._surveys, self._surveys[-1]
+        for tp, partition in self.partitions.items():
+            partition.refresh(ends[tp])
+        self._raise_floor_past_losses()
+        self._progress.append(_Progress(self._table.added, self.newest, ends))
+        first, second, *_ = *self._progress, self._progress[-1]
         # Idle by the labels' time, and for some seconds of ours: a replay of history covers an hour in a moment.
         for partition in self.partitions.values():
             since = partition.watermark if partition.watermark > -math.inf or present is None else present
             is_far_behind = since < first.newest - self._settings.idle * 1000
-            partition.is_idle = partition.surveys_at_end >= _SURVEYS and is_far_behind
+            partition.is_idle = partition.refreshes_at_end >= _REFRESHES and is_far_behind
         self._examine()
-        self._surveys_judging = self._surveys_judging + 1 if self._is_judging else 0
-        # A label is settled once all that was published within a survey after it has been read too.
-        if first is not second and all(self.partitions[place].read >= end for place, end in second.ends.items()):
+        self._refreshes_judging = self._refreshes_judging + 1 if self._is_judging else 0
+        # A label is settled once all that was published within a refresh after it has been read too.
+        if first is not second and all(self.partitions[tp].read >= end for tp, end in second.ends.items()):
             self.settled = first.added
 
     def forget(self) -> Offsets:
@@ -116,16 +118,16 @@ class LabelReader:
             self._finder.forget_before(floor)
             since = self._finder.needs_labels_from([p.timeline.times for p in self.partitions.values()], floor)
         offsets, kept_since = {}, time.time() * 1000 - _SAFE_SHARE_OF_RETENTION * self._retention_ms
-        for place, partition in self.partitions.items():
+        for tp, partition in self.partitions.items():
             start = partition.timeline.time_before(since, 2 * WINDOW)
             partition.timeline.forget_before(start)
             if not any(outage.start < floor for outage in self.outages):  # or else they stay where they were before it
-                offsets[place] = partition.offset_for(min(floor, max(start, kept_since)) if self._finder else floor)
+                offsets[tp] = partition.offset_for(min(floor, max(start, kept_since)) if self._finder else floor)
         return offsets
 
     @property
     def _positions(self) -> Offsets:
-        return {place: partition.read for place, partition in self.partitions.items()}
+        return {tp: partition.read for tp, partition in self.partitions.items()}
 
     @property
     def _is_at_end(self) -> bool:
@@ -135,7 +137,7 @@ class LabelReader:
     def _read_until(self) -> float:
         """The time up to which every partition has been read, unless it is idle."""
         return min(
-            min(self._surveys[0].newest, self.newest) if partition.is_idle else partition.watermark
+            min(self._progress[0].newest, self.newest) if partition.is_idle else partition.watermark
             for partition in self.partitions.values()
         )
 
@@ -151,31 +153,31 @@ class LabelReader:
 
     def _read(self, needed: float) -> bool:
         enough = needed + 2000 * self._settings.idle  # far enough ahead to show that a silent partition is idle
-        self._consumer.pause_only({place for place, partition in self.partitions.items() if partition.is_past(enough)})
+        self._consumer.pause_only({tp for tp, partition in self.partitions.items() if partition.is_past(enough)})
         try:
             polled = self._consumer.poll(BATCH, 0)
         except OffsetGone:
             if not self._skip_deleted():
                 raise
             return True
-        for place, records in polled.by_partition(self._positions).items():
+        for tp, records in polled.by_partition(self._positions).items():
             stamps = self._stamper.stamp(records.column("value"), records.timestamps())
-            self.partitions[place].note(self._table.add(stamps, place[1]))
-        for place, offset in polled.offsets.items():
-            self.partitions[place].read = offset
-        self._note_losses()
+            self.partitions[tp].add(self._table.add(stamps, tp[1]))
+        for tp, offset in polled.offsets.items():
+            self.partitions[tp].read = offset
+        self._raise_floor_past_losses()
         return bool(polled.records.messages)
 
     def _skip_deleted(self) -> bool:
         """Go on from the oldest label wherever a deletion has overtaken the reading, and say whether one has."""
         oldest = self._cluster.oldest(self.partitions)
-        overtaken = {place: offset for place, offset in self._positions.items() if offset < oldest[place]}
-        for place, offset in overtaken.items():
-            self._start(place, offset, oldest[place])
+        overtaken = {tp: offset for tp, offset in self._positions.items() if offset < oldest[tp]}
+        for tp, offset in overtaken.items():
+            self._start(tp, offset, oldest[tp])
         self._consumer.assign(self._positions)
         return bool(overtaken)
 
-    def _note_losses(self) -> None:
+    def _raise_floor_past_losses(self) -> None:
         """Raise the floor past deleted labels, whose events would all seem to have none."""
         for partition in self.partitions.values():
             if (lost_until := partition.take_loss()) is not None:

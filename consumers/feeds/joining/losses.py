@@ -28,7 +28,4 @@ class RecentLosses:
         for outcome, seen in self._last_seen.items():
             if time.monotonic() > seen + _REMEMBERED_SECONDS:
                 del self._counts[outcome]
-        return [
-            f"{count:,} events were left out as {outcome}: {self._causes[outcome]}"
-            for outcome, count in self._counts.items()
-        ]
+        return [f"{n:,} events were left out as {why}: {self._causes[why]}" for why, n in self._counts.items()]

@@ -9,7 +9,7 @@ from stream_learner.join import silences
 from stream_learner.join.outliers import WINDOW
 from stream_learner.join.timeline import Timeline
 
-_OFFSETS_A_MARK = 1000
+_OFFSETS_AN_INDEX_ENTRY = 1000
 
 
 class Deletion(NamedTuple):
@@ -32,10 +32,10 @@ class Deletion(NamedTuple):
 class LabelPartition:
     def __init__(self, offset: int, deletion: Deletion | None) -> None:
         self.read, self._end = offset, math.inf
-        self.surveys_at_end, self.is_idle = 0, False
+        self.refreshes_at_end, self.is_idle = 0, False
         self.deletion = deletion  # until its extent is known
         self.timeline = Timeline()
-        self._marks: deque[tuple[int, float]] = deque()  # where some labels start, and the newest of them
+        self._time_index: deque[tuple[int, float]] = deque()  # where some labels start, and their newest time
 
     @property
     def watermark(self) -> float:
@@ -45,20 +45,24 @@ class LabelPartition:
         """Say whether enough labels after `time` have been read to judge whatever came before them."""
         return self.timeline.time_before(math.inf, WINDOW) > time
 
-    def note(self, times: Array) -> None:
+    def add(self, times: Array) -> None:
         """Take the times of the labels from `read` on."""
-        self.surveys_at_end, self.is_idle = 0, False
+        self.refreshes_at_end, self.is_idle = 0, False
         if not len(times):
             return
         start, newest = self.read, float(times.max())
-        if self._marks and start - self._marks[-1][0] < _OFFSETS_A_MARK and newest - self._marks[-1][1] < 1000:
-            start, before = self._marks.pop()
+        if (
+            self._time_index
+            and start - self._time_index[-1][0] < _OFFSETS_AN_INDEX_ENTRY
+            and newest - self._time_index[-1][1] < 1000
+        ):
+            start, before = self._time_index.pop()
             newest = max(newest, before)
-        self._marks.append((start, newest))
+        self._time_index.append((start, newest))
         self.timeline.add(times)
 
-    def survey(self, end: int) -> None:
-        self.surveys_at_end = self.surveys_at_end + 1 if self.read >= end else 0
+    def refresh(self, end: int) -> None:
+        self.refreshes_at_end = self.refreshes_at_end + 1 if self.read >= end else 0
         self.timeline.survey(is_at_end=self.read >= min(end, self._end))  # a busy partition's end is always ahead
         self._end = end
 
@@ -71,6 +75,6 @@ class LabelPartition:
 
     def offset_for(self, time: float) -> int:
         """Return from where to read to find every label since `time` again."""
-        while self._marks and self._marks[0][1] < time:
-            self._marks.popleft()
-        return self._marks[0][0] if self._marks else self.read
+        while self._time_index and self._time_index[0][1] < time:
+            self._time_index.popleft()
+        return self._time_index[0][0] if self._time_index else self.read

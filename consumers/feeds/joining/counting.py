@@ -22,7 +22,7 @@ from stream_learner.join.silences import EventCounts, Span
 
 _BLOCK = 1024  # offsets
 _ENOUGH_OFFSETS = 1_000_000  # partitions that hold so many stand for the rest
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 class _Block(NamedTuple):
@@ -73,7 +73,7 @@ class _Sample:
         return list(zip(indices, medians.tolist(), strict=True))
 
 
-class Census:
+class EventCounter:
     """Counts events through a consumer of its own, a step at a time, so that the role goes on meanwhile."""
 
     def __init__(self, connect: Callable[[], Consumer], topic: str, times_of: Callable[[Records], Array]) -> None:
@@ -94,7 +94,7 @@ class Census:
                 return counts
         if key not in self._counting:
             self.close()
-            self._counting[key] = self._take(spans)
+            self._counting[key] = self._sample_and_count(spans)
         try:
             next(self._counting[key])
         except (StopIteration, OffsetGone):  # after a deletion, the next call starts over
@@ -108,10 +108,10 @@ class Census:
         while self._counting:
             self._counting.popitem()[1].close()
 
-    def _take(self, spans: dict[Span, float]) -> Generator[None, None, None]:
+    def _sample_and_count(self, spans: dict[Span, float]) -> Generator[None, None, None]:
         published, samples = self.published, self._choose_partitions()
         with closing(self._connect()) as consumer:
-            while blocks := {p: offsets for p, sample in samples.items() if (offsets := sample.next_offsets(spans))}:
+            while blocks := {tp: offsets for tp, sample in samples.items() if (offsets := sample.next_offsets(spans))}:
                 for partition, times in (yield from self._read(consumer, blocks)).items():
                     samples[partition].add(blocks[partition], times)
         times, counts = np.hstack([np.empty((2, 0)), *(sample.counts() for sample in samples.values())])
@@ -133,14 +133,14 @@ class Census:
         positions = {partition: offsets.start for partition, offsets in blocks.items()}
         times = dict.fromkeys(blocks, np.empty(0))
         consumer.assign(positions)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while len(done := {p for p in blocks if positions[p] >= blocks[p].stop}) < len(blocks):
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while len(done := {tp for tp in blocks if positions[tp] >= blocks[tp].stop}) < len(blocks):
             consumer.pause_only(done)
             polled = consumer.poll(BATCH, 0)
             for partition, records in polled.by_partition(positions).items():
                 wanted = records.only(range(np.searchsorted(records.column("offset"), blocks[partition].stop)))
                 times[partition] = np.r_[times[partition], self._times_of(wanted)]
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
             positions = positions | polled.offsets
             if not polled.records.messages:
                 if time.monotonic() > deadline:

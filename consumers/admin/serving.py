@@ -30,7 +30,7 @@ def anything_if_trained(store: RedisStore) -> int:
     return min(head.events_learned, 1) if head else 0
 
 
-def choose_answering(pipeline: Pipeline, promoted: str | None, expected: int, may_be_new: Collection[str]) -> str:
+def choose_champion(pipeline: Pipeline, promoted: str | None, expected: int, may_be_new: Collection[str]) -> str:
     """The model to answer in a pipeline that is about to be served: the promoted one if it is fit, or the first."""
     unfit, first = untrained(pipeline, expected), next(iter(pipeline.config.models))
     if promoted in pipeline.config.contenders and promoted not in unfit:
@@ -45,21 +45,21 @@ def choose_answering(pipeline: Pipeline, promoted: str | None, expected: int, ma
 
 def served(store: RedisStore, deployment: Deployment) -> Pipeline:
     """The pinned version, or else the newest."""
-    pinned = store.steering().pin
+    pinned = store.overrides.read().pin
     return load(store, deployment, pinned.version if pinned else None).pipeline
 
 
 def promote(store: RedisStore, deployment: Deployment, model: str) -> str:
-    """Returns the model that answered before."""
+    """Returns the model that former_champion before."""
     _require_own(store, deployment)
     pipeline = served(store, deployment)
     before = pipeline.champion
     # A promotion outlasts a pin, so the model must suit the newest version too.
-    for version in [pipeline, load(store, deployment, None).pipeline] if store.steering().pin else [pipeline]:
+    for version in [pipeline, load(store, deployment, None).pipeline] if store.overrides.read().pin else [pipeline]:
         version.promote(model)  # refuses a model that the version lacks, or that has another task
         if untrained(version).get(model) == 0:
             raise ServiceError(f"{model!r} has learned nothing yet; promote it once `versions` shows that it does well")
-    store.promote(model)
+    store.overrides.promote(model)
     return before
 
 
@@ -72,14 +72,14 @@ def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
             f"in version {version}, {pipeline.champion!r} would answer with {learned:,} events learned; "
             "pin another version, or first promote another model"
         )
-    store.pin(version)
+    store.overrides.pin(store.load_version(version))
     return pipeline.champion
 
 
 def unpin(store: RedisStore, deployment: Deployment) -> str | None:
     """Returns the model that answers in the newest version, if there is one."""
     _require_own(store, deployment)
-    store.unpin()
+    store.overrides.unpin()
     return served(store, deployment).champion if store.head() else None
 
 

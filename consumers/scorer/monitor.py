@@ -8,29 +8,29 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from consumers.monitoring.metrics import Metrics
+from consumers.monitoring.metrics import set_only
+from consumers.runtime.role import Role
 from consumers.scorer.drift import InputDrift
 from stream_learner.events.batch import EventBatch
 from stream_learner.events.decoder import Decoder
 from stream_learner.metrics.drift import SHIFT_LIMIT
-from stream_learner.pipeline.config import Config
 from stream_learner.pipeline.predictions import Output, Predictions
 from stream_learner.store.follower import Follower
 
 _SETTLED_EVENTS = 5000  # until then, scores change because the model is learning
 _SAMPLED_A_SECOND, _LARGEST_BYTES = 2500, 1 << 16
-_WEIGHED_EVENTS, _REASONS, _TOP_FIELDS = 200, 30, 10
+_INFLUENCE_EVENTS, _REASONS, _TOP_FIELDS = 200, 30, 10
 
 
-class Traffic:
-    def __init__(self, config: Config, metrics: Metrics) -> None:
-        self._metrics = metrics
-        self._drift = InputDrift() if config.service.drift else None
-        self._recent: deque[bytes] = deque(maxlen=_WEIGHED_EVENTS)
+class ScoringMonitor:
+    def __init__(self, role: Role) -> None:
+        self._metrics, self._role = role.metrics, role.name
+        self._drift = InputDrift() if role.config.service.drift else None
+        self._recent: deque[bytes] = deque(maxlen=_INFLUENCE_EVENTS)
         self._random = random.Random(0)
         self._spent_until = 0.0  # each sampled event uses up a share of the time that has passed
 
-    def watched(self, decoder: Decoder, events: list[bytes]) -> Iterator[EventBatch]:
+    def decode_and_watch(self, decoder: Decoder, events: list[bytes]) -> Iterator[EventBatch]:
         """Decode events for predicting, and look at a sample on the way, whose cost does not grow with the load."""
         sample = self._sampled = self._sample(len(events))
         self._recent.extend(event for event in events[sample] if event and len(event) <= _LARGEST_BYTES)
@@ -43,7 +43,7 @@ class Traffic:
             yield batch
 
     def watch_scores(self, predictions: Predictions, events_learned: int) -> None:
-        """Look at the champion's answers for the last events that were `watched`."""
+        """Look at the champion's answers for the last events that were `decode_and_watch`."""
         model, output = next(iter(predictions.outputs.items()))
         if self._drift and events_learned >= _SETTLED_EVENTS:
             index = self._drift.of_scores(Output(output.task, output.rows[self._sampled]))
@@ -51,9 +51,9 @@ class Traffic:
 
     def _report(self, kind: str, indices: dict[str, float]) -> None:
         for subject, index in indices.items():
-            self._metrics.set("shift_index", index, kind, subject)
+            self._metrics.shift_index.labels(self._role, kind, subject).set(index)
             if index > SHIFT_LIMIT:
-                self._metrics.flag_drift(kind, subject)
+                self._metrics.flag_drift(self._role, kind, subject)
 
     def model_changed(self) -> None:
         """Another model's scores differ without any drift."""
@@ -67,10 +67,10 @@ class Traffic:
         self._spent_until = min(start + size / step / _SAMPLED_A_SECOND, now)
         return slice(self._random.randrange(step), None, step)
 
-    def weigh_fields(self, follower: Follower) -> None:
+    def measure_influence(self, follower: Follower) -> None:
         """A field's influence is the deviation of what it adds: one that adds the same to all decides nothing."""
         records = follower.predict(list(self._recent), reasons=_REASONS).to_dicts() if self._recent else []
         reasons = [record.get("reasons", {}) for record in records if "error" not in record]
         influences = {field: np.std([found.get(field, 0) for found in reasons]) for field in set().union(*reasons)}
         top = sorted(influences, key=lambda field: -influences[field])[:_TOP_FIELDS]
-        self._metrics.set_only("field_influence", {field: influences[field] for field in top})
+        set_only(self._metrics.field_influence, self._role, {field: influences[field] for field in top})

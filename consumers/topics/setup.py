@@ -1,0 +1,74 @@
+"""Finding and creating a pipeline's topics, and checking their settings."""
+
+from typing import NamedTuple, Self
+
+from consumers.errors import ServiceError
+from consumers.kafka.cluster import Cluster
+from consumers.kafka.interface import Topics
+from consumers.topics.deployment import Deployment
+
+
+class OutputTopic(NamedTuple):
+    """What a topic asks of the records that are written to it."""
+
+    name: str
+    record_bytes: int
+    needs_keys: bool
+
+    @classmethod
+    def of(cls, cluster: Cluster, name: str) -> Self:
+        return cls(name, cluster.record_bytes(name), cluster.may_be_compacted(name))
+
+    def keys(self, keys: list[bytes | None], sources: list[str]) -> list[bytes | None]:
+        """A compacted topic refuses a record without a key for good. There, its source stands in."""
+        if not self.needs_keys:
+            return keys
+        return [source.encode() if key is None else key for key, source in zip(keys, sources, strict=True)]
+
+
+def input_topics(cluster: Cluster, deployment: Deployment) -> Topics:
+    """The topics of events, of retries, and of labels."""
+    topics = cluster.topics([*deployment.inputs, *deployment.label_topics])
+    for name in (deployment.events, *deployment.label_topics):
+        if name not in topics:
+            kind, key = ("events", "kafka.events") if name == deployment.events else ("label", "label.topic")
+            raise ServiceError(
+                f"the {kind} topic {name!r} does not exist at {deployment.config.kafka.brokers}; "
+                f"correct {key}, or create it with `stream-learner topics CONFIG`"
+            )
+    return topics
+
+
+def create_inputs(cluster: Cluster, deployment: Deployment, partitions: int) -> None:
+    names = [deployment.events, *deployment.label_topics]
+    cluster.create_missing(dict.fromkeys(names, partitions), deployment.new_topic_retention_seconds)
+
+
+def prepare_topics(cluster: Cluster, deployment: Deployment) -> Topics:
+    """Create the pipeline's own topics where they are absent, and return its input topics."""
+    partitions = len(input_topics(cluster, deployment)[deployment.events].partitions)
+    own = {deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1}
+    cluster.create_missing(own, deployment.new_topic_retention_seconds)
+    needed = deployment.least_retention_seconds
+    for name in _waiting_topics(deployment):
+        if (kept := cluster.retention_seconds(name)) < needed:
+            raise ServiceError(
+                f"the topic {name!r} keeps records for {kept:,.0f} seconds, so they could be deleted while they wait "
+                f"for labels; raise its retention.ms to at least {needed * 1000:.0f}, or shorten label.wait"
+            )
+    return input_topics(cluster, deployment)
+
+
+def retention_warnings(cluster: Cluster, deployment: Deployment) -> list[str]:
+    """`prepare_topics` can refuse too short a retention only where it can read it."""
+    needed = deployment.least_retention_seconds
+    hidden = [name for name in _waiting_topics(deployment) if not cluster.shows_settings(name)]
+    warning = (
+        f"cannot read the retention of {', '.join(hidden)}, so records could be deleted while they wait for labels; "
+        f"grant the ACL DescribeConfigs, or see for yourself that retention.ms is at least {needed * 1000:.0f}"
+    )
+    return [warning] if hidden else []
+
+
+def _waiting_topics(deployment: Deployment) -> list[str]:
+    return [deployment.events, *deployment.label_topics, deployment.predictions] if deployment.label_topics else []
