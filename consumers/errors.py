@@ -8,6 +8,8 @@ class ServiceError(StreamLearnerError):
 
 
 class OffsetGone(ServiceError):
+    """A consumer's next offset is no longer in its partition."""
+
     def __init__(self) -> None:
         super().__init__(
             "the next event to read is no longer in Kafka: retention deleted it, or the topic was cut back; "

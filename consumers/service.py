@@ -22,6 +22,8 @@ DEFAULT_PORT = 9464
 
 
 class Service:
+    """Runs some of a pipeline's roles in this process, each in its own thread, and serves their HTTP port."""
+
     def __init__(self, deployment: Deployment, roles: Sequence[str], stopping: threading.Event) -> None:
         self._deployment, self._stopping = deployment, stopping
         self.metrics = Metrics(deployment.config)
@@ -30,7 +32,7 @@ class Service:
 
     @contextmanager
     def running(self, host: str, port: int | None) -> Iterator[None]:
-        """Runs the roles during the block. One that fails stops the others, and its error is raised at the end."""
+        """Run the roles during the block. One that fails stops the others, and its error is raised at the end."""
         client = client_name(self._deployment.config.kafka)
         with ExitStack() as stack:
             url = self.url = f"http://{host}:{self._listen(stack, host, port)}/"

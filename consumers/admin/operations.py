@@ -37,7 +37,7 @@ class Outcome:
 def _plan(
     session: AdminSession, old: Loaded | None, new: Pipeline, expected: int, may_be_new: Collection[str]
 ) -> Outcome:
-    """Settle which model is to answer. It should have learned about the `expected` events."""
+    """Choose the new version's champion, which should have learned about the `expected` events."""
     if unknown := sorted(set(may_be_new).difference(new.config.models)):
         name = unknown[0]
         raise ServiceError(f"--afresh: there is no model {name!r}{suggestion(name, new.config.models)}")
@@ -50,6 +50,7 @@ def _plan(
 
 
 def _carry_out(session: AdminSession, plan: Outcome, position: Position, command: str, old: Loaded | None) -> Outcome:
+    """Commit the planned model, and withdraw any promotion that it cannot honour."""
     # First, so that no scorer meets the new version with a promotion that it cannot honour.
     with ExitStack() as unless_committed:
         if (promoted := session.store.overrides.read().promoted) not in (None, plan.champion):
@@ -61,7 +62,7 @@ def _carry_out(session: AdminSession, plan: Outcome, position: Position, command
 
 
 def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, afresh: Collection[str]) -> Outcome:
-    """`own` is where the model stood when it was pulled."""
+    """Put a pipeline in the place of the stored model. `own` is where it stood when it was pulled."""
     identity.require_same_model(pipeline.config, deployment.config)
     pipeline.retune(deployment.config)
     with open_session(deployment) as session:
@@ -76,6 +77,7 @@ def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, 
 
 
 def reset(deployment: Deployment, start: str) -> Outcome:
+    """Put an empty model in the place of the stored one."""
     with open_session(deployment, may_move=True) as session:
         if old := session.load_if_whole():  # one that nobody can read is nobody's to lose
             identity.require_own_model(session.position, deployment, session.topics)
@@ -85,6 +87,7 @@ def reset(deployment: Deployment, start: str) -> Outcome:
 
 
 def migrate(deployment: Deployment, afresh: Collection[str], is_dry_run: bool = False) -> Outcome:
+    """Fit the stored model to the configuration. Only the models in `afresh` may lose what they have learned."""
     with open_session(deployment) as session:
         plan = _plan_migration(session, stored(session.store.load(), deployment), afresh)
         if is_dry_run:
@@ -115,7 +118,7 @@ def _plan_migration(session: AdminSession, old: Loaded, allowed: Collection[str]
 
 
 def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collection[str] = ()) -> Outcome:
-    """A version from before a migration is migrated as it comes back."""
+    """Make a kept version the newest again. One from before a migration is migrated as it comes back."""
     with open_session(deployment) as session:
         back, old = session.store.load_version(version), session.load_if_whole()
         pipeline, position, started_afresh = back.pipeline, back.header.position, list[str]()
@@ -138,14 +141,14 @@ def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collec
 
 
 def _past_replays(session: AdminSession, position: Position) -> Position:
-    """The present configuration accepts the originals of what was replayed, and those are about to be read again."""
+    """Skip past replays: the present configuration accepts their originals, which are about to be read again."""
     ends = positions.by_topic(session.cluster.ends(session.cluster.partitions([session.deployment.retries])))
     ahead = position.clustering_offsets
     return replace(position, offsets=position.offsets | ends, clustering_offsets=ahead and ahead | ends)
 
 
 def _require_events(session: AdminSession, back: Loaded, newest: Loaded | None) -> None:
-    """To learn again what was learned since a version, Kafka must still have it, labels included."""
+    """Raise unless Kafka still has all the events and labels since a version, so that they can be learned again."""
     cluster, position = session.cluster, back.header.position
     offsets = positions.offsets_of(position)
     is_replaced = identity.replaced_topics(position, session.topics)
@@ -169,7 +172,7 @@ def _require_events(session: AdminSession, back: Loaded, newest: Loaded | None) 
 
 
 def resume(deployment: Deployment, has_same_records: bool = False) -> dict[str, int]:
-    """Move the offsets that Kafka no longer has. Returns how many were skipped, for the trainer and the scorers."""
+    """Move the offsets that Kafka no longer has. Return how many were skipped, for the trainer and the scorers."""
     with open_session(deployment, may_move=True) as session:
         stored(session.store.load(), deployment)
         session.fence()

@@ -1,4 +1,4 @@
-"""Events from a file into a topic."""
+"""Publishing the events of a file to a topic."""
 
 import math
 import time
@@ -26,12 +26,14 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class FileEvents(NamedTuple):
+    """A chunk of a file, as values for Kafka."""
+
     values: list[bytes]
     problems: list[str]  # of the rows that are no events
 
 
 def file_events(file: EventFile, config: ModelConfig) -> Iterator[FileEvents]:
-    """JSON records as they are; other rows as JSON objects, with every column."""
+    """Yield a file's events: JSON records as they are, and other rows as JSON objects with every column."""
     for chunk in file.chunks(config.number_fields, every_column=True):
         if isinstance(chunk, list):
             yield FileEvents(chunk, [])
@@ -62,6 +64,7 @@ class Publisher(ExitStack):
         return self
 
     def check(self, values: list[bytes]) -> None:
+        """Raise if an event is too large for the topic."""
         if (size := max(map(len, values), default=0)) > self._record_bytes - RECORD_OVERHEAD - _KEY_BYTES:
             raise DataError(
                 f"an event has {size:,} bytes, and the topic takes {self._record_bytes:,} (max.message.bytes)"
@@ -82,7 +85,7 @@ class Publisher(ExitStack):
             yield self.sent
 
     def _keys(self, values: list[bytes]) -> list[bytes | None]:
-        """Each record's id, found as the pipeline finds it. A list or an object is no id."""
+        """Return each record's id, found as the pipeline finds it. A list or an object is no id."""
         keys: list[bytes | None] = []
         for batch in self._ids.decode(values):
             texts = (None if isinstance(found, list | dict) else as_text(found) for found in batch.ids)

@@ -1,4 +1,4 @@
-"""Choosing what is served. No command lets a model answer that knows far less than its rivals, unless asked by name."""
+"""Choosing what is served. No command lets a model answer that has learned far less than the others, unless asked."""
 
 from collections.abc import Collection
 
@@ -13,25 +13,25 @@ _ENOUGH_EVENTS = 1000
 
 
 def events_learned(pipeline: Pipeline) -> dict[str, int]:
-    """By model. One that was added or started afresh has learned fewer than its pipeline."""
+    """Count the events that each model has learned, which are fewer for one that was added or started afresh."""
     return {name: model["events_learned"] for name, model in pipeline.describe()["models"].items()}
 
 
 def untrained(pipeline: Pipeline, expected: int = 0) -> dict[str, int]:
-    """The models that could answer but have hardly begun to learn, beside their rivals or the `expected` events."""
+    """Return the contenders that have hardly begun to learn, beside the others or the `expected` events."""
     learned = {name: count for name, count in events_learned(pipeline).items() if name in pipeline.config.contenders}
     least = min(_ENOUGH_EVENTS, max(expected, *learned.values()) / 2)
     return {name: count for name, count in learned.items() if count < least}
 
 
 def anything_if_trained(store: RedisStore) -> int:
-    """The events to expect of a model that is to replace the newest: an empty one may only replace an empty one."""
+    """Return the events to expect of a replacement for the newest model: an empty one may only replace an empty one."""
     head = store.head()
     return min(head.events_learned, 1) if head else 0
 
 
 def choose_champion(pipeline: Pipeline, promoted: str | None, expected: int, may_be_new: Collection[str]) -> str:
-    """The model to answer in a pipeline that is about to be served: the promoted one if it is fit, or the first."""
+    """Return the model that is to answer in a new version: the promoted one if it is trained, or else the first."""
     unfit, first = untrained(pipeline, expected), next(iter(pipeline.config.models))
     if promoted in pipeline.config.contenders and promoted not in unfit:
         return promoted
@@ -44,13 +44,13 @@ def choose_champion(pipeline: Pipeline, promoted: str | None, expected: int, may
 
 
 def served(store: RedisStore, deployment: Deployment) -> Pipeline:
-    """The pinned version, or else the newest."""
+    """Load the pinned version, or else the newest."""
     pinned = store.overrides.read().pin
     return load(store, deployment, pinned.version if pinned else None).pipeline
 
 
 def promote(store: RedisStore, deployment: Deployment, model: str) -> str:
-    """Returns the model that former_champion before."""
+    """Make a model the champion, and return the former one."""
     _require_own(store, deployment)
     pipeline = served(store, deployment)
     before = pipeline.champion
@@ -64,7 +64,7 @@ def promote(store: RedisStore, deployment: Deployment, model: str) -> str:
 
 
 def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
-    """Returns the model that answers in that version."""
+    """Pin serving to a version, and return its champion."""
     _require_own(store, deployment)
     pipeline = load(store, deployment, version).pipeline
     if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.champion)) is not None:
@@ -77,7 +77,7 @@ def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
 
 
 def unpin(store: RedisStore, deployment: Deployment) -> str | None:
-    """Returns the model that answers in the newest version, if there is one."""
+    """End any pin, and return the champion of the newest version, if there is one."""
     _require_own(store, deployment)
     store.overrides.unpin()
     return served(store, deployment).champion if store.head() else None

@@ -22,7 +22,7 @@ _LEASE_SECONDS = 120
 
 
 class AdminSession:
-    """Nothing changes before `fence`. A live trainer then stands by, and afterwards loads what it finds."""
+    """A command's access to the stored model. `fence` makes any live trainer stand by until the session ends."""
 
     def __init__(self, deployment: Deployment, cluster: Cluster, store: RedisStore) -> None:
         self.deployment, self.cluster, self.store = deployment, cluster, store
@@ -32,9 +32,11 @@ class AdminSession:
         self.topics = self.recognised(self.position, setup.input_topics(cluster, deployment))
 
     def recognised(self, position: Position, topics: Topics | None = None) -> Topics:
+        """Return the topics, with the ids under which they held the records that `position` has read."""
         return identity.recognise(self.cluster, self.deployment, position, topics or self.topics)
 
     def fence(self) -> None:
+        """Take the lease by force. Nothing changes before this, and a trainer afterwards loads what it finds."""
         self.topics = setup.prepare_topics(self.cluster, self.deployment) | self.topics
         self._mirrored, version = positions.read_mirror(self.cluster, self.deployment)
         self.writer.acquire(force=True)
@@ -42,13 +44,13 @@ class AdminSession:
         self.writer.skip_versions_past(version)
 
     def load_if_whole(self) -> Loaded | None:
-        """For a command that is also the way on from a model that cannot be read."""
+        """Load the stored model, or return None if it cannot be read, for a command that is the way on from that."""
         with suppress(CheckpointError):
             return self.store.load()
         return None
 
     def position_from(self, start: str) -> Position:
-        """`start` is what `--from` takes. Labels are then read from the oldest, and needless ones passed over."""
+        """Return the position that `--from` names. Labels are then read from the oldest, and needless ones skipped."""
         events = self.cluster.partitions(self.deployment.inputs)
         head = self.writer.head
         if start == "current":
@@ -77,7 +79,7 @@ class AdminSession:
         return self.cluster.since(partitions, int(when))
 
     def commit(self, pipeline: Pipeline, position: Position, command: str, replaced: Loaded | None) -> int:
-        """Returns the new version. `command` is what `versions` will say of it."""
+        """Commit a model, and return its version. `command` is what `versions` will say of it."""
         position = _without_spare_cursor(position, pipeline)
         valid = positions.valid_offsets(position, self.topics)
         offsets = positions.with_unread_partitions(self.cluster, valid, self.topics)
@@ -92,7 +94,7 @@ class AdminSession:
 
 
 def _without_spare_cursor(position: Position, pipeline: Pipeline) -> Position:
-    """Where only clusterings are left, or none, the one cursor is that of the models that are left."""
+    """Reduce a position to one cursor, that of the remaining models, unless there are still two kinds of them."""
     if len(pipeline.encoders) > 1:
         return position
     if not pipeline.config.supervised_models:
@@ -104,7 +106,7 @@ def _without_spare_cursor(position: Position, pipeline: Pipeline) -> Position:
 
 @contextmanager
 def open_session(deployment: Deployment, may_move: bool = False) -> Iterator[AdminSession]:
-    """Unless the pipeline `may_move` to other topics, a model that learned from others is not ours to replace."""
+    """Open a session. Unless the pipeline `may_move` to other topics, refuse a model that learned from others."""
     with deployment.store() as store, deployment.cluster() as cluster:
         session = AdminSession(deployment, cluster, store)
         if not may_move or store.heartbeats.has_trainer():

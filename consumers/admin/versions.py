@@ -16,25 +16,26 @@ from stream_learner.store.redis_store import RedisStore
 
 
 def stored(loaded: Loaded | None, deployment: Deployment) -> Loaded:
+    """Return what was loaded, or raise if Redis holds no model."""
     if loaded is None:
         raise ServiceError(f"Redis holds no model for {deployment.config.name!r}; a trainer commits the first one")
     return loaded
 
 
 def load(store: RedisStore, deployment: Deployment, version: int | None) -> Loaded:
-    """That version, or else the newest, with the model that answers in the service answering."""
+    """Load that version, or else the newest, with the champion that the service would use."""
     loaded = stored(store.load() if version is None else store.load_version(version), deployment)
     store.overrides.read().set_champion(adopt_settings(loaded.pipeline, deployment.config))
     return loaded
 
 
 def judged_only_as_served(deployment: Deployment) -> list[str]:
-    """The models whose labels come late. The trainer's figures for them would rest on labels that no scorer had."""
+    """List the models whose labels come late. The trainer would judge them with labels that no scorer had."""
     return deployment.config.supervised_models if deployment.label_topics else []
 
 
 def listing(deployment: Deployment) -> list[dict[str, Any]]:
-    """Oldest first. `notes` tell what happened since the version before it in the list."""
+    """List the kept versions, oldest first. `notes` tell what happened since the version before in the list."""
     with deployment.store() as store:
         kept, pin = store.kept(), store.overrides.read().pin
         refs = [next(ref for ref in chain if ref.version == version) for version, chain in kept.items()]
@@ -64,7 +65,7 @@ def listing(deployment: Deployment) -> list[dict[str, Any]]:
 def explain(
     deployment: Deployment, event: bytes, version: int | None, horizon: Horizon, model: str | None, reasons: int
 ) -> dict[str, Any]:
-    """Without a version, the one that is served."""
+    """Predict one event with its reasons, by that version or else by the one that is served."""
     with deployment.store() as store:
         if version is None and (pin := store.overrides.read().pin):
             version = pin.version
@@ -79,7 +80,7 @@ def explain(
 
 
 def behind_prediction(deployment: Deployment, text: bytes) -> tuple[Record, bytes]:
-    """A prediction's record, and its event from Kafka."""
+    """Decode a prediction, and return it with its event from Kafka."""
     try:
         record = msgspec.json.decode(text, type=Record)
         topic, index, offset = str(record.source).split("/")

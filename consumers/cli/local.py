@@ -1,4 +1,4 @@
-"""servers and demo."""
+"""The commands that run servers on this machine: servers and demo."""
 
 import json
 import logging
@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from stream_learner.cli.terminal import AsJson, announce_compiling, say
+from stream_learner.cli.arguments import AsJson
+from stream_learner.cli.terminal import announce_compiling, say
 from stream_learner.core.errors import ConfigError
 
 app = typer.Typer()
@@ -48,7 +49,7 @@ def demo(
     from consumers.runtime.signals import stop_on_signals
     from stream_learner.events.files.event_file import EventFile
     from stream_learner.events.files.options import FileOptions
-    from stream_learner.offline.guessing import configuration as sampling
+    from stream_learner.offline.guessing.configuration import guess_config
     from stream_learner.pipeline.config import load_config
 
     if label and not data:
@@ -59,6 +60,6 @@ def demo(
         content, chunks = clicks.CONFIG, clicks.impressions()
         if data:
             file = stack.enter_context(EventFile(data, FileOptions(), [label] if label else []))
-            content = YAML(typ="safe", pure=True).load(sampling.configuration(file, "demo", label))
+            content = YAML(typ="safe", pure=True).load(guess_config(file, "demo", label))
             chunks = ((events.values, []) for events in file_events(file, load_config(content)))
         demo.run(content, chunks, rate, math.inf if seconds is None else seconds, stop_on_signals())

@@ -1,4 +1,4 @@
-"""status, pull, push, reset, resume and migrate."""
+"""The commands that inspect or replace the stored model: status, pull, push, reset, resume and migrate."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from consumers.cli.loading import load_deployment
-from stream_learner.cli.terminal import AsJson, ConfigPath, ModelPath, protect_inputs, say, show, warn
+from stream_learner.cli.arguments import AsJson, ConfigPath, ModelPath, protect_inputs
+from stream_learner.cli.terminal import say, show, warn
 
 if TYPE_CHECKING:
     from consumers.admin.operations import Outcome

@@ -1,4 +1,4 @@
-"""trainer, scorer, evaluator and run."""
+"""The commands that run the service: trainer, scorer, evaluator and run."""
 
 import faulthandler
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from consumers.cli.loading import load_deployment
-from stream_learner.cli.terminal import ConfigPath, announce_compiling
+from stream_learner.cli.arguments import ConfigPath
+from stream_learner.cli.terminal import announce_compiling
 
 app = typer.Typer()
 _STOP_SECONDS = 55  # more than compiling, or the clients' timeouts, can take

@@ -1,4 +1,4 @@
-"""topics, publish, tail, dead-letters and replay."""
+"""The commands that work on topics: topics, publish, tail, dead-letters and replay."""
 
 import json
 import math
@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from consumers.cli.loading import load_deployment
-from stream_learner.cli.terminal import AsJson, ConfigPath, DataPath, progress, reads_a_file, say, show, warn
+from stream_learner.cli.arguments import AsJson, ConfigPath, DataPath, reads_a_file
+from stream_learner.cli.terminal import progress, say, show, warn
 from stream_learner.core.errors import ConfigError, DataError, Unavailable
 from stream_learner.core.text import printable
 from stream_learner.events.files.options import FileOptions

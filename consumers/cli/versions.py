@@ -1,4 +1,4 @@
-"""versions, rollback, pin, unpin, promote and explain."""
+"""The commands that choose what is served: versions, rollback, pin, unpin, promote and explain."""
 
 import json
 import sys
@@ -10,7 +10,8 @@ import typer
 
 from consumers.cli.loading import load_deployment
 from consumers.cli.operating import Afresh, report
-from stream_learner.cli.terminal import AsJson, ConfigPath, announce_compiling, say, show
+from stream_learner.cli.arguments import AsJson, ConfigPath
+from stream_learner.cli.terminal import announce_compiling, say, show
 from stream_learner.core.errors import ConfigError
 from stream_learner.core.text import short
 
@@ -52,7 +53,7 @@ def versions(
 
 
 def _spread(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One for each doubling of age; and the latest few with notes, each with the version before it."""
+    """Choose rows to show: one for each doubling of age, and the latest few with notes, each with its predecessor."""
     now = time.time()
     by_age = {int(max(now - row["committed_at"], 0)).bit_length(): index for index, row in enumerate(rows)}
     noted = [index for index, row in enumerate(rows) if row["notes"]][-5:]

@@ -25,7 +25,7 @@ from consumers.runtime.role import Every, Role
 from consumers.topics import positions, setup
 from stream_learner.core.errors import StreamLearnerError, Unavailable
 from stream_learner.core.jit import Array
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.pipeline.predictions import Output
 from stream_learner.pipeline.records import Record
 from stream_learner.store.redis_store import RedisStore
@@ -34,7 +34,7 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def decode_records(values: list[bytes | None]) -> list[Record | None]:
-    """None for a value that is no prediction. Anyone can write to a topic."""
+    """Decode predictions, with None for any other value, since anyone can write to a topic."""
     records: list[Record | None] = []
     remaining: Any = iter(values)
     while True:
@@ -47,11 +47,15 @@ def decode_records(values: list[bytes | None]) -> list[Record | None]:
 
 
 class _Bookmark(NamedTuple):
+    """A point from which the evaluator can read on."""
+
     offsets: Offsets
     label_floor: float | None
 
 
 class Evaluator(Role):
+    """The role that measures served predictions, and promotes a challenger that does better."""
+
     name = "evaluator"
 
     def prepare(self) -> None:
@@ -68,8 +72,8 @@ class Evaluator(Role):
     def work(self, cluster: Cluster, stack: ExitStack) -> None:
         setup.prepare_topics(cluster, self.deployment)
         offsets, floor = self._bookmark or cluster.committed(self.deployment.named(self.name))
-        stamper = Stamper("id", "time", may_be_seconds=False)
-        feed = open_feed(self, cluster, stack, self._clamped(cluster, offsets), floor, stamper)
+        decoder = JoinDecoder("id", "time", may_be_seconds=False)
+        feed = open_feed(self, cluster, stack, self._clamped(cluster, offsets), floor, decoder)
         refresh_due, store = Every(1), stack.enter_context(self.deployment.store())  # it connects when used
         while self.proceed():
             try:
@@ -95,7 +99,7 @@ class Evaluator(Role):
             self.log.warning("cannot see to promotions: %s", error)
 
     def _clamped(self, cluster: Cluster, offsets: Offsets) -> Offsets:
-        """An offset for each partition, moved to the nearest that Kafka still has."""
+        """Return an offset for each partition, moved to the nearest that Kafka still has."""
         topics = cluster.topics([self.deployment.predictions, *self.deployment.label_topics])
         known, self._topic_ids = self._topic_ids, sorted(topic.id for topic in topics.values())
         if known not in ([], self._topic_ids):
@@ -106,6 +110,7 @@ class Evaluator(Role):
         return positions.clamped(cluster, self.deployment, positions.with_unread_partitions(cluster, offsets, topics))
 
     def _commit_window_start(self, cluster: Cluster, bookmark: _Bookmark) -> None:
+        """Commit the offsets at which the window begins, so that a restart fills the same window again."""
         size = self.config.service.window
         counted = min(self._quality.window(model).added for model in self.config.models)
         if not self._bookmarks or counted >= self._bookmarks[-1][0] + size / 20:
@@ -118,6 +123,7 @@ class Evaluator(Role):
             cluster.commit(self.deployment.named(self.name), start.offsets, floor)
 
     def _judge(self, values: list[bytes | None], labels: list[Any] | None) -> None:
+        """Count a batch of predictions, and judge those that a trained model made of events that it had not seen."""
         if not values:
             return
         decoded = decode_records(values)
@@ -165,13 +171,13 @@ class Evaluator(Role):
             self._test.add(np.column_stack([o.task.losses(o.judged(targets, ~by_all)) for o in entered]))
 
     def _is_own(self, record: Record) -> bool:
-        """Another pipeline may write to the same topic, under another name or from other events."""
+        """Say whether a prediction is this pipeline's. Another may write to the same topic."""
         has_own_source = not record.source or record.source.startswith(self._sources)
         return has_own_source and (record.pipeline or self.config.name) == self.config.name
 
 
 def _scored_classes(records: list[Record]) -> list[str]:
-    """All models of a version score the same classes, so one record of each version names them all."""
+    """List the classes that were scored. All models of a version score the same, so one record of each will do."""
     by_version = {record.version: record for record in records}.values()
     answers: list[Any] = [answer for record in by_version for answer in (record, *(record.others or {}).values())]
     return [name for answer in answers for name in answer.scores or ()]

@@ -13,7 +13,7 @@ _STANDARD_ERRORS = 3
 
 
 class ChallengerTest:
-    """A challenger must win several windows in a row, each by the margin and by more than chance would give."""
+    """A paired test of losses. A challenger must win several windows in a row, by the margin and beyond chance."""
 
     def __init__(self, models: list[str], rule: Promotion, window: int) -> None:
         self._models, self._rule, self._window = models, rule, window
@@ -22,7 +22,7 @@ class ChallengerTest:
         self._start_window()
 
     def add(self, losses: Array) -> None:
-        """Takes [events, models]."""
+        """Take losses, as [events, models]."""
         self._events += len(losses)
         self._sums += losses.sum(axis=0)
         self._products += losses.T @ losses
@@ -34,7 +34,7 @@ class ChallengerTest:
         return bool(self._wins.max() >= self._rule.windows)
 
     def winner(self, overrides: Overrides) -> str | None:
-        """The challenger to promote now, if any."""
+        """Return the challenger to promote now, if any."""
         if overrides.pin or time.time() < overrides.promoted_at + self._rule.hold_seconds:
             return None
         champion = self._models.index(overrides.promoted) if overrides.promoted in self._models else 0

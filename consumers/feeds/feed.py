@@ -20,6 +20,8 @@ _GATHER_SECONDS = 0.02  # after a small batch: handling a trickle record by reco
 
 
 class FeedBatch(NamedTuple):
+    """Some records' values, and the labels that a join found for them."""
+
     values: list[bytes | None]
     labels: list[Any] | None  # None where the records carry their own
 
@@ -34,12 +36,13 @@ class Feed:
         self.lag = 0  # as of the last refresh
         self.warnings: list[str] = []
         self._consumers: list[Consumer] = []
-        self._queues = Queues(self._open(), role.deployment.retries, self._stamp, self._tolerance())
+        self._queues = Queues(self._open(), role.deployment.retries, self._keys_and_times, self._tolerance())
         if is_for_clusterings:
             self._queues.skipped_headers.remove(CLUSTER_ONLY)
         self._was_small = False
 
     def start(self, cluster: Cluster) -> None:
+        """Begin to read at `offsets`."""
         self._queues.assign(self.offsets)
         self._queues.refresh(cluster.ends(self.offsets))
 
@@ -65,17 +68,17 @@ class Feed:
         return {partition: found for consumer in self._consumers for partition, found in consumer.fingerprints.items()}
 
     def refresh(self, cluster: Cluster) -> None:
-        """Call about once a second."""
+        """Look up where the partitions end, and update `lag`. Call this about once a second."""
         self.lag = self._queues.refresh(cluster.ends(self.offsets))
 
     def add_partitions(self, cluster: Cluster, offsets: Offsets) -> None:
-        """`offsets` are the present ones, and those of any partitions that have been added."""
+        """Read any added partitions too, given the present `offsets` and theirs."""
         if added := offsets.keys() - self.offsets.keys():
             self._role.log.info("reading %d added partitions too", len(added))
             self.offsets = offsets
             self.start(cluster)
 
-    def _stamp(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
+    def _keys_and_times(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
         """Return the keys and the times of records. Only a join needs keys."""
         return np.zeros(len(values), np.uint64), records.timestamps()
 
@@ -83,6 +86,7 @@ class Feed:
         return Tolerance(ahead_ms=5000, behind_ms=math.inf)  # a record that is behind holds nothing back
 
     def _open(self) -> Consumer:
+        """Open a consumer that is closed with the feed, and whose records give its fingerprints."""
         self._consumers.append(self._stack.enter_context(closing(self._connect())))
         return self._consumers[-1]
 

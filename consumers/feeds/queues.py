@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = 5  # with a partition that has records and delivers none, suc
 _SAMPLE_STEP = 16
 
 # Gives the keys and the times of records, from the records, their values, and whether they are replays.
-Stamp: TypeAlias = Callable[[Records, list[bytes | None], bool], tuple[Array, Array]]
+KeysAndTimes: TypeAlias = Callable[[Records, list[bytes | None], bool], tuple[Array, Array]]
 
 
 class Tolerance(NamedTuple):
@@ -70,6 +70,7 @@ class Queue:
         return int(self._offsets[0]) if self.values else self.read
 
     def push(self, records: Records, values: list[bytes | None], keys: Array, times: Array) -> None:
+        """Append records, and judge their times again together with those of their neighbours."""
         now = time.time() * 1000
         kept, changing = len(self) + CONTEXT, min(len(self), CONTEXT) + len(times)
         plausible = np.where(times <= now + FUTURE_MS, times, np.nan)
@@ -96,9 +97,10 @@ class Queue:
 class Queues(dict[Partition, Queue]):
     """A queue for each partition of a consumer, in bounded memory."""
 
-    def __init__(self, consumer: Consumer, replayed_topic: str, stamp: Stamp, tolerance: Tolerance) -> None:
+    def __init__(self, consumer: Consumer, replayed_topic: str, decode: KeysAndTimes, tolerance: Tolerance) -> None:
         super().__init__()
-        self._consumer, self._replayed_topic, self._stamp, self._tolerance = consumer, replayed_topic, stamp, tolerance
+        self._consumer, self._replayed_topic = consumer, replayed_topic
+        self._keys_and_times, self._tolerance = decode, tolerance
         self._give_up_at: float | None = None
         self.skipped_headers = {SCORE_ONLY, CLUSTER_ONLY}  # of the replays that are not handed out
 
@@ -114,7 +116,7 @@ class Queues(dict[Partition, Queue]):
         self._consumer.assign(self._positions)
 
     def refresh(self, ends: Offsets) -> int:
-        """Note where the partitions end, and return the lag."""
+        """Take the offsets at which the partitions end, and return the lag."""
         for partition, queue in self.items():
             queue.end = ends.get(partition, queue.end)
         return sum(max(queue.end - queue.offset, 0) for queue in self.values())
@@ -156,12 +158,13 @@ class Queues(dict[Partition, Queue]):
         return (self._without_skipped(polled.records) if has_replays else polled.records).column("value")
 
     def push(self, polled: Polled) -> None:
+        """Add the records of a poll to their partitions' queues."""
         self._give_up_on_stalled(polled)
         for partition, records in polled.by_partition(self._positions).items():
             is_replayed = partition[0] == self._replayed_topic
             records = self._without_skipped(records) if is_replayed else records
             if values := records.column("value"):
-                self[partition].push(records, values, *self._stamp(records, values, is_replayed))
+                self[partition].push(records, values, *self._keys_and_times(records, values, is_replayed))
         self._advance(polled)
 
     @property
@@ -170,7 +173,7 @@ class Queues(dict[Partition, Queue]):
         return any(map(self._is_starved, self.values()))
 
     def next_in_order(self, but: Collection[Partition] = ()) -> dict[Partition, Array]:
-        """Choose a batch of the oldest records, and return their sort_times. It has none that an unread one may precede."""
+        """Choose a batch of the oldest records that no unread one may precede, and return their sort times."""
         if self.is_starved:
             return {}
         self._give_up_at = None
@@ -229,7 +232,7 @@ class Queues(dict[Partition, Queue]):
 
 
 def interleave(sort_times: list[Array], *columns: list[list[Any]]) -> list[list[Any]]:
-    """Merge each column's lists, of which there is one for each array of sort_times, into the order of the sort_times."""
+    """Merge each column's lists, one for each array of sort times, into the order of those times."""
     merged = [list(chain.from_iterable(column)) for column in columns]
     if len(sort_times) < 2:
         return merged

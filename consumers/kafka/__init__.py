@@ -8,6 +8,7 @@ from stream_learner.core.errors import ConfigError
 
 
 def client_name(settings: Kafka) -> str:
+    """Return which client the settings select: librdkafka if it is installed, unless they name the other."""
     has_librdkafka = find_spec("confluent_kafka") is not None
     if settings.client == "librdkafka" and not has_librdkafka:
         raise ConfigError("kafka.client is librdkafka, which is not installed; install the extra `fast`")
@@ -15,6 +16,7 @@ def client_name(settings: Kafka) -> str:
 
 
 def _adapters(settings: Kafka) -> tuple[type[Consumer], type[Producer]]:
+    """Return the selected client's classes. They are imported late, since librdkafka may not be installed."""
     if client_name(settings) == "librdkafka":
         from consumers.kafka import librdkafka
 
@@ -25,7 +27,7 @@ def _adapters(settings: Kafka) -> tuple[type[Consumer], type[Producer]]:
 
 
 def open_consumer(settings: Kafka, group: str, session_seconds: float = 10, step_seconds: float = 300) -> Consumer:
-    """A consumer joins its group only if it subscribes, and never commits by itself.
+    """Open a consumer, which joins its group only if it subscribes, and never commits by itself.
 
     A member that lives but does not poll holds its partitions, and any rebalance, for `step_seconds`.
     """
@@ -35,5 +37,5 @@ def open_consumer(settings: Kafka, group: str, session_seconds: float = 10, step
 def open_producer(
     settings: Kafka, limits: list[int], transaction: str | None = None, timeout_seconds: float = 10
 ) -> Producer:
-    """`limits` are the largest batches that its topics take."""
+    """Open a producer. `limits` are the sizes in bytes of the largest batch that each of its topics takes."""
     return _adapters(settings)[1](settings, limits, transaction, timeout_seconds)

@@ -20,6 +20,8 @@ _SETTINGS = ["max.message.bytes", "retention.ms", "cleanup.policy"]
 
 
 class Cluster(AbstractContextManager["Cluster"]):
+    """An admin client, whose every call has a time limit."""
+
     def __init__(self, settings: Kafka) -> None:
         self._brokers = settings.brokers
         self._admin = self._call(lambda: kafka.KafkaAdminClient(**connection(settings)))
@@ -35,7 +37,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             return in_time(call, REQUEST_SECONDS + 1)
 
     def topics(self, names: Iterable[str]) -> Topics:
-        """Those of the topics that exist."""
+        """Return those of the named topics that exist."""
 
         def describe() -> Topics:
             found = {}
@@ -54,7 +56,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         return [partition for topic in self.topics(names).values() for partition in topic.partitions]
 
     def create_missing(self, partition_counts: dict[str, int], retention_seconds: float | None = None) -> None:
-        """With the broker's default replication; a count of -1 takes its default too."""
+        """Create the topics that are absent, with the broker's default replication. A count of -1 is its default."""
         existing = self.topics(partition_counts)
         configs = {"retention.ms": str(int(retention_seconds * 1000))} if retention_seconds else {}
         missing = {
@@ -78,7 +80,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             self._call(create)
 
     def record_bytes(self, topic: str) -> int:
-        """The largest batch of records that the topic takes."""
+        """Return the size of the largest batch of records that the topic takes."""
         return min(int(self._settings(topic).get("max.message.bytes", 1 << 20)), _LARGEST_RECORD_BYTES)
 
     def retention_seconds(self, topic: str) -> float:
@@ -93,13 +95,13 @@ class Cluster(AbstractContextManager["Cluster"]):
         return bool(self._settings(topic))
 
     def _settings(self, topic: str) -> dict[str, str]:
-        """Empty for an account without the right to read them."""
+        """Return a topic's settings, which are empty for an account without the right to read them."""
         resource = ConfigResource(ConfigResourceType.TOPIC, topic, _SETTINGS)
         found = self._call(lambda: self._admin.describe_configs([resource], config_filter="all"))
         return {name: setting["value"] for name, setting in found.get("topic", {}).get(topic, {}).items()}
 
     def since(self, partitions: list[Partition], milliseconds: int) -> Offsets:
-        """Of each partition's first record with that timestamp or a later one."""
+        """Return the offset of each partition's first record with that timestamp or a later one."""
         ends = self.ends(partitions)
         return {p: ends[p] if offset < 0 else offset for p, offset in self._offsets(partitions, milliseconds).items()}
 
@@ -107,11 +109,11 @@ class Cluster(AbstractContextManager["Cluster"]):
         return self._offsets(partitions, OffsetSpec.EARLIEST)
 
     def ends(self, partitions: Iterable[Partition]) -> Offsets:
-        """Where a reader of committed records would stop."""
+        """Return the offsets at which a reader of committed records would stop."""
         return self._offsets(partitions, OffsetSpec.LATEST)
 
     def clamp(self, offsets: Offsets) -> Offsets:
-        """Each offset, moved to the nearest that Kafka still has."""
+        """Move each offset to the nearest that Kafka still has."""
         oldest, ends = self.oldest(offsets), self.ends(offsets)
         return {tp: min(max(offset, oldest[tp]), ends[tp]) for tp, offset in offsets.items()}
 

@@ -1,4 +1,4 @@
-"""Both clients have calls that can wait for ever."""
+"""Time limits for calls to Kafka. Both clients have calls that can otherwise wait for ever."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _CLOSE_SECONDS = 3
 
 
 def in_time(call: Callable[[], Result], seconds: float) -> Result:
-    """Raises `TimeoutError`. A call that is given up ends with its client, or with the process."""
+    """Run a call, or raise `TimeoutError`. A call that is given up ends with its client, or with the process."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -30,6 +30,6 @@ def in_time(call: Callable[[], Result], seconds: float) -> Result:
 
 
 def close_quietly(close: Callable[[], Any]) -> None:
-    """The client is being dropped, often after an error, so there is nothing to do about another."""
+    """Close a client and ignore any error. It is being dropped, often after an earlier one."""
     with suppress(Exception):
         in_time(close, _CLOSE_SECONDS)

@@ -28,6 +28,8 @@ Column: TypeAlias = Literal["value", "key", "topic", "partition", "offset", "tim
 
 
 class Topic(NamedTuple):
+    """A topic's id and partitions."""
+
     id: str  # changes when the topic is deleted and created again
     partitions: list[Partition]
     former_ids: frozenset[str] = frozenset()  # under which it is known to have held the same records
@@ -53,7 +55,7 @@ class Records(NamedTuple):
         return Records([self.messages[position] for position in positions], self.readers)
 
     def timestamps(self) -> Array:
-        """In epoch milliseconds; NaN for a record that has none."""
+        """Return the timestamps in epoch milliseconds, with NaN for a record that has none."""
         times = np.array(self.column("timestamp"), np.float64)
         return np.where(times < 0, np.nan, times)
 
@@ -66,17 +68,20 @@ class Records(NamedTuple):
         return Fingerprint(offset, zlib.crc32(value or b"", zlib.crc32(key or b"")))
 
     def sources(self) -> list[str]:
+        """Return each record's address, as topic/partition/offset."""
         rows = zip(self.column("topic"), self.column("partition"), self.column("offset"), strict=True)
         return [f"{topic}/{partition}/{offset}" for topic, partition, offset in rows]
 
 
 class Polled(NamedTuple):
+    """The result of one poll."""
+
     records: Records
     offsets: Offsets  # past these records, and past transaction markers; a partition not yet read may be absent
     membership: Any  # what lets the broker refuse these offsets, once the group has moved on
 
     def by_partition(self, before: Offsets) -> dict[Partition, Records]:
-        """`before` are the offsets from before this poll."""
+        """Group the records by partition, given the offsets from `before` this poll."""
         moved = [partition for partition, offset in self.offsets.items() if offset != before[partition]]
         if len(moved) == 1 and self.records.messages:
             return {moved[0]: self.records}
@@ -87,7 +92,7 @@ class Polled(NamedTuple):
 
 
 class _Generation(NamedTuple):
-    """The time between two rebalance callbacks."""
+    """A member's partitions from one rebalance callback to the next."""
 
     partitions: list[Partition]
     membership: Any = None
@@ -122,7 +127,7 @@ class Consumer(ABC):
             self.paused = partitions
 
     def poll(self, max_records: int, seconds: float) -> Polled:
-        """Returns as soon as there is anything. Nothing is returned of a poll that a rebalance touched."""
+        """Return as soon as there are any records. Nothing is returned of a poll that a rebalance touched."""
         records, generation = self._fetch(max_records, seconds), self._generation
         if generation is self._started_generation:
             offsets = self._positions()
@@ -136,10 +141,7 @@ class Consumer(ABC):
         return Polled(records.only([]), {}, None)
 
     def poll_assignment(self) -> list[Partition] | None:
-        """For a member that reads through another consumer: its partitions, or None during a rebalance.
-
-        Call it regularly, in the place of `poll`.
-        """
+        """Stay in the group without reading, and return `assignment`. Call this regularly in the place of `poll`."""
         self._fetch(1, 0)
         return self.assignment
 
@@ -163,19 +165,20 @@ class Consumer(ABC):
 
     @abstractmethod
     def _start_from_committed(self, partitions: list[Partition]) -> Offsets:
-        """Returns the committed offsets that it starts from."""
+        """Seek to the committed offsets of newly assigned partitions, and return those that were usable."""
 
     def _is_current(self, topic: str, metadata: str | None) -> bool:
+        """Say whether an offset with this metadata was committed for the topic, and not for a deleted namesake."""
         # Only its start counts: confluent-kafka ends metadata with a zero byte, and reads past one without.
         return not metadata or metadata.startswith((*NO_TOPIC_IDS, *self._topics[topic].ids))
 
     def _on_rebalance(self, assigned: Iterable[Any] = (), membership: Any = None) -> None:
-        """The membership is kept from here: a member that was expelled has a blank one, which brokers do not check."""
+        """Start a generation. Its membership is kept: an expelled member has a blank one, which no broker checks."""
         self._generation = _Generation([(partition.topic, partition.partition) for partition in assigned], membership)
 
 
 class Producer(ABC):
-    """Idempotent, with every replica's acknowledgement. With a transactional id, records show only at `commit`."""
+    """Writes idempotently, with every replica's acknowledgement. With a transactional id, records show at `commit`."""
 
     def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
         self._brokers, self._seconds = settings.brokers, timeout_seconds + REQUEST_SECONDS
@@ -191,7 +194,7 @@ class Producer(ABC):
 
     @abstractmethod
     def commit(self, offsets: Offsets | None = None, membership: Any = None, topics: Topics | None = None) -> None:
-        """End the transaction, with a group's offsets as a part of it."""
+        """End the transaction, with a group's offsets as a part of it. Their metadata are the ids of the `topics`."""
 
     @abstractmethod
     def flush(self) -> None:

@@ -42,6 +42,7 @@ def connection(settings: Kafka) -> dict[str, Any]:
 
 @contextmanager
 def explained(brokers: str) -> Iterator[None]:
+    """Turn the client's errors into this project's."""
     try:
         yield
     except errors.OffsetOutOfRangeError:
@@ -61,6 +62,8 @@ _READERS = {name: _reader(name) for name in get_args(Column)}
 
 
 class PythonConsumer(Consumer):
+    """A `Consumer` on kafka-python."""
+
     def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
         super().__init__(settings, group, session_seconds, step_seconds)
         with explained(self._brokers):
@@ -134,7 +137,7 @@ class PythonConsumer(Consumer):
 
 
 class _ClosableProducer(kafka.KafkaProducer):  # type: ignore[misc]
-    """`close` begins with a flush. If that raised, as it does while records are stuck, nothing would be closed."""
+    """A producer whose `close` works while records are stuck. It begins with a flush, which would then raise."""
 
     def flush(self, timeout: float | None = None) -> None:
         with suppress(errors.KafkaTimeoutError):
@@ -142,6 +145,8 @@ class _ClosableProducer(kafka.KafkaProducer):  # type: ignore[misc]
 
 
 class PythonProducer(Producer):
+    """A `Producer` on kafka-python."""
+
     def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
         super().__init__(settings, limits, transaction, timeout_seconds)
         self._sent: list[Any] = []

@@ -71,6 +71,8 @@ def _partitions(offsets: Offsets) -> list[TopicPartition]:
 
 
 class LibrdkafkaConsumer(Consumer):
+    """A `Consumer` on confluent-kafka."""
+
     def __init__(self, settings: Kafka, group: str, session_seconds: float, step_seconds: float) -> None:
         super().__init__(settings, group, session_seconds, step_seconds)
         self._starts: Offsets = {}
@@ -149,6 +151,8 @@ class LibrdkafkaConsumer(Consumer):
 
 
 class LibrdkafkaProducer(Producer):
+    """A `Producer` on confluent-kafka."""
+
     def __init__(self, settings: Kafka, limits: list[int], transaction: str | None, timeout_seconds: float) -> None:
         super().__init__(settings, limits, transaction, timeout_seconds)
         self._failure: KafkaError | None = None

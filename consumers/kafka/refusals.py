@@ -21,7 +21,7 @@ _OF_SETTINGS = {
 
 
 def explain(brokers: str, code: int | None, text: str) -> StreamLearnerError:
-    """The error to raise for one of a client."""
+    """Return the error to raise for a client's: `ServiceError` if waiting cannot mend it, and else `Unavailable`."""
     if code in _FATAL:
         return ServiceError(f"Kafka at {brokers} refused: {text}; {_FATAL[code]}")
     cause = f"; {_OF_SETTINGS[code]}" if code in _OF_SETTINGS else ""

@@ -28,7 +28,7 @@ _WORDS = "cheap best red running winter used shoes flights phone laptop hotel ja
 def impressions(
     seed: int = 0, chunk: int = 200, chunks_a_concept: int = 150
 ) -> Iterator[tuple[list[bytes], list[bytes]]]:
-    """Endless chunks of JSON events, each with its clicks. Tastes are drawn again for each concept."""
+    """Yield endless chunks of JSON events, each with its clicks. Tastes are drawn again for each concept."""
     random = np.random.default_rng(seed)
     country_taste = random.normal(0, 0.6, len(_COUNTRIES))
     for number in count():

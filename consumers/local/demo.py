@@ -75,7 +75,7 @@ class _Display:
 
 
 def _stream(deployment: Deployment, chunks: Iterable[EventsAndLabels], rate: float, stopping: threading.Event) -> None:
-    """Each chunk's labels follow its events after a random delay."""
+    """Publish the chunks. Each one's labels follow its events after a random delay."""
     delays, due = random.Random(0), list[tuple[float, bytes]]()
     with ExitStack() as stack:
         publisher = stack.enter_context(Publisher(deployment, deployment.events, rate=rate))
@@ -111,7 +111,7 @@ def _watch(service: Service, deployment: Deployment, seconds: float, stopping: t
 def run(
     content: dict[str, Any], chunks: Iterable[EventsAndLabels], rate: float, seconds: float, stopping: threading.Event
 ) -> None:
-    """`content` is a configuration without addresses."""
+    """Run the demo on `content`, which is a configuration without addresses."""
     chunks = iter(chunks)
     first = next(chunks)
     say("Starting Kafka and Redis on this machine.")

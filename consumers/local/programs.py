@@ -46,7 +46,7 @@ def _is_new_enough(path: str, need: _Requirement) -> bool:
 
 
 def _cached(name: str, install: Callable[[Path], None]) -> Path:
-    """A folder in the cache, filled by `install` unless an earlier call finished doing so."""
+    """Return a folder in the cache, which `install` fills unless an earlier call finished doing so."""
     if not all(map(find_spec, ("rattler", "filelock", "platformdirs"))):
         raise LocalServerError("local servers need the extra `local`: in a clone, pip install '.[local]'")
     from filelock import FileLock
@@ -75,6 +75,7 @@ async def _install_package(package: str, prefix: Path) -> None:
 
 @cache
 def program(name: str) -> Path:
+    """Return the path of a program, and install it first if need be."""
     need = _REQUIREMENTS[name]
     if (path := shutil.which(name)) and _is_new_enough(path, need):
         return Path(path)

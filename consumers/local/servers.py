@@ -75,7 +75,7 @@ def redis_server(folder: Path, options: Sequence[str] = ()) -> Server:
 
 
 def answers(brokers: str) -> bool:
-    """Whether Kafka is ready for groups, which it is some time after it listens."""
+    """Say whether Kafka is ready for groups, which it is some time after it listens."""
     with suppress(Unavailable), Cluster(Kafka(brokers=brokers)) as cluster:
         cluster.committed("start-up")
         return True
@@ -141,6 +141,8 @@ class KafkaCluster:
 
 
 class LocalServers(NamedTuple):
+    """A running Kafka and Redis, and the folder of their data."""
+
     kafka: KafkaCluster
     redis: Server
     folder: Path
@@ -154,7 +156,7 @@ class LocalServers(NamedTuple):
 def local_servers(
     brokers: int = 1, jvm: Sequence[str] = QUICK_JVM, extra: dict[str, str] | None = None
 ) -> Iterator[LocalServers]:
-    """Both servers, ready for use. Their data is deleted at the end."""
+    """Run both servers during the block, and then delete their data."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-learner-")))
         redis = redis_server(folder / "redis")

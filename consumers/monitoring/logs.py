@@ -30,6 +30,8 @@ class RateLimit(logging.Filter):
 
 
 class LineFormatter(logging.Formatter):
+    """Formats a log record as one line of text or of JSON."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

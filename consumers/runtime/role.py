@@ -15,7 +15,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.monitoring.metrics import Metrics
 from consumers.topics.deployment import Deployment
 from stream_learner.core.errors import Unavailable
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.table import LabelTable
 from stream_learner.metrics.drift import LossDrift
 from stream_learner.pipeline.config import ModelConfig
@@ -32,7 +32,7 @@ _return_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 class Every:
-    """True at most once in each interval, and the first time."""
+    """A timer that returns True when it is first called, and then at most once in each interval."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._due = seconds, 0.0
@@ -45,11 +45,11 @@ class Every:
 
 
 def compile_kernels(config: ModelConfig) -> None:
-    """Before a lease is taken or a group is joined, because the first time takes longer than their timeouts."""
+    """Compile before a lease is taken or a group is joined, because that takes longer than their timeouts."""
     if config.label and config.label.topic:
-        stamps, table = Stamper("id", None, "label").stamp([{"id": 1, "label": 1}]), LabelTable(config.label)
-        table.add(stamps)
-        table.join(stamps.keys, stamps.times, watermark=0.0)
+        columns, table = JoinDecoder("id", None, "label").decode([{"id": 1, "label": 1}]), LabelTable(config.label)
+        table.add(columns)
+        table.join(columns.keys, columns.times, watermark=0.0)
     pipeline = Pipeline(config)
     pipeline.learn([dict.fromkeys(config.features.fields, index) for index in range(64)]).to_json_lines()
     pipeline.predict([{}], reasons=1)
@@ -58,6 +58,8 @@ def compile_kernels(config: ModelConfig) -> None:
 
 
 class Role(ABC):
+    """A loop over Kafka that reports its readiness, and starts over with new connections after a passing error."""
+
     name: ClassVar[str]
 
     def __init__(self, deployment: Deployment, metrics: Metrics, stopping: threading.Event) -> None:
@@ -75,9 +77,11 @@ class Role(ABC):
         """Work until `proceed` says to stop. All that it did not commit is dropped when it raises."""
 
     def prepare(self) -> None:
+        """Do the slow set-up, once and on the role's own thread."""
         compile_kernels(self.config)
 
     def run(self) -> None:
+        """Prepare, and then call `work` again and again until the process stops or an error lasts."""
         self.prepare()
         give_up_at = time.monotonic() + _START_UP_SECONDS
         while self.proceed(_SERVERS):
@@ -95,7 +99,7 @@ class Role(ABC):
                 self.stopping.wait(0.5)
 
     def proceed(self, waiting_for: str | None = None) -> bool:
-        """Report how the role is doing, and ask whether to go on."""
+        """Report that the role is alive and what it is waiting for, if anything, and say whether to go on."""
         self._last_step = time.monotonic()
         if self._trim_due():
             _return_memory(ctypes.c_size_t(0))
@@ -111,7 +115,7 @@ class Role(ABC):
         return not self.stopping.is_set()
 
     def connected(self) -> None:
-        """From here on, an outage is waited out however long it lasts."""
+        """Declare start-up over: from here on, an outage is waited out however long it lasts."""
         self._has_connected = True
 
     @property

@@ -5,7 +5,7 @@ import threading
 
 
 def stop_on_signals() -> threading.Event:
-    """An event that SIGTERM, SIGINT or SIGHUP sets. A second Ctrl-C interrupts at once."""
+    """Return an event that SIGTERM, SIGINT or SIGHUP sets. A second Ctrl-C interrupts at once."""
     stopping = threading.Event()
 
     def handle(number: int, _: object) -> None:
@@ -20,6 +20,6 @@ def stop_on_signals() -> threading.Event:
 
 
 def wait_for_stop(stopping: threading.Event) -> None:
-    """In short waits: a signal that another thread receives does not wake this one, which must run its handler."""
+    """Wait in short steps: a signal that another thread receives does not wake this one, which must run its handler."""
     while not stopping.wait(0.1):
         pass

@@ -12,6 +12,8 @@ _LEAST_JOIN_SECONDS = 30
 
 
 class ScorerGroup:
+    """One scorer's view of its consumer group."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._stall_seconds = 3 * deployment.config.service.failover_seconds
@@ -21,7 +23,7 @@ class ScorerGroup:
         self.is_stalled = False
 
     def refresh(self, cluster: Cluster, topics: Topics, held: list[Partition] | None, done: Offsets) -> None:
-        """A scorer that holds no events reports the whole group's lag, since its own is 0 even if nobody scores."""
+        """Update the lag. A scorer that holds no events gives the whole group's: its own is 0 even if nobody scores."""
         self._require_membership(held)
         before, own = self.others, set(held or ())
         is_alone = own.issuperset(partition for topic in topics.values() for partition in topic.partitions)
@@ -35,7 +37,7 @@ class ScorerGroup:
         self.is_stalled = time.monotonic() - self._moved_at > self._stall_seconds
 
     def _require_membership(self, held: list[Partition] | None) -> None:
-        """A client waits for minutes, in silence, for the answer to a request to join. A new one asks again."""
+        """Start over if joining takes too long. A client waits minutes for the answer, while a new one asks again."""
         if held is not None:
             self._was_member_at = time.monotonic()
         elif (waited := time.monotonic() - self._was_member_at) > max(self._stall_seconds, _LEAST_JOIN_SECONDS):

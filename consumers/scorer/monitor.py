@@ -23,6 +23,8 @@ _INFLUENCE_EVENTS, _REASONS, _TOP_FIELDS = 200, 30, 10
 
 
 class ScoringMonitor:
+    """Watches a sample of a scorer's events and answers, and exports what it finds as metrics."""
+
     def __init__(self, role: Role) -> None:
         self._metrics, self._role = role.metrics, role.name
         self._drift = InputDrift() if role.config.service.drift else None
@@ -43,7 +45,7 @@ class ScoringMonitor:
             yield batch
 
     def watch_scores(self, predictions: Predictions, events_learned: int) -> None:
-        """Look at the champion's answers for the last events that were `decode_and_watch`."""
+        """Look at the champion's answers for the events that `decode_and_watch` last sampled."""
         model, output = next(iter(predictions.outputs.items()))
         if self._drift and events_learned >= _SETTLED_EVENTS:
             index = self._drift.of_scores(Output(output.task, output.rows[self._sampled]))
@@ -56,7 +58,7 @@ class ScoringMonitor:
                 self._metrics.flag_drift(self._role, kind, subject)
 
     def model_changed(self) -> None:
-        """Another model's scores differ without any drift."""
+        """Forget the reference scores, since another model's differ without any drift."""
         if self._drift:
             self._drift.forget_scores()
 
@@ -68,7 +70,7 @@ class ScoringMonitor:
         return slice(self._random.randrange(step), None, step)
 
     def measure_influence(self, follower: Follower) -> None:
-        """A field's influence is the deviation of what it adds: one that adds the same to all decides nothing."""
+        """Export the deviation of what each top field adds to recent answers. One that adds a constant has none."""
         records = follower.predict(list(self._recent), reasons=_REASONS).to_dicts() if self._recent else []
         reasons = [record.get("reasons", {}) for record in records if "error" not in record]
         influences = {field: np.std([found.get(field, 0) for found in reasons]) for field in set().union(*reasons)}

@@ -37,6 +37,8 @@ Runs = list[tuple[Partition, int]]
 
 
 class Scorer(Role):
+    """The role that answers each event, with a model that it follows in Redis."""
+
     name = "scorer"
 
     _follower: Follower | None = None  # outlives connections, so that scoring goes on without Redis
@@ -86,6 +88,7 @@ class Scorer(Role):
         self._recognised_ids = stored.topic_ids
 
     def _first_model(self, cluster: Cluster) -> Follower | None:
+        """Start to follow the stored model, and wait if Redis has lost it. Return None if the process stops first."""
         with self.deployment.store() as store:
             if head := store.head():
                 of_events = identity.without_label_topic(head.position, self.deployment)
@@ -107,11 +110,12 @@ class Scorer(Role):
                 return None
 
     def _has_scored_past(self, position: Position) -> bool:
-        """Whether a model that has learned this far knows none of the events that are still to be scored."""
+        """Say whether a model that has learned this far knows none of the events that are still to be scored."""
         learned = positions.clustering_offsets_of(positions.without_replaced_topics(position, self._topics))
         return all(offset >= learned.get(partition, 0) for partition, offset in self._scored.items())
 
     def _score(self, cluster: Cluster, consumer: Consumer, producer: Producer, follower: Follower) -> None:
+        """Poll, and commit each batch's predictions, dead letters and offsets in one transaction."""
         self._scored, self._group, started_at = {}, ScorerGroup(self.deployment), None
         refresh_due, influence_due = Every(1), Every(5)
         while self.proceed(self._group.waiting_for(consumer.assignment)):
@@ -138,6 +142,7 @@ class Scorer(Role):
     def _send(
         self, records: Records, moved: Offsets, producer: Producer, follower: Follower, served: Served
     ) -> Predictions:
+        """Predict a batch, and send its predictions and dead letters within the open transaction."""
         position, events = positions.without_replaced_topics(served.position, self._topics), records.column("value")
         learned = positions.offsets_of(position)
         horizon = served.pipeline.horizon_for(max(self._missed(moved, learned), 2))
@@ -163,7 +168,7 @@ class Scorer(Role):
         return predictions
 
     def _missed(self, moved: Offsets, learned: Offsets) -> int:
-        """About how many events have been scored, in all partitions, that the model has not learned."""
+        """Estimate how many events have been scored, in all partitions, that the model has not learned."""
         scored = self._group.others | self._scored | moved
         return sum(max(offset - learned.get(partition, 0), 0) for partition, offset in scored.items())
 
@@ -176,7 +181,7 @@ class Scorer(Role):
             self.log.warning("rejected %d, first %s (%s): %s", len(reasons), source, reasons[0].reason, reasons[0])
 
     def _event_times(self, records: Records, predictions: Predictions) -> Array | None:
-        """For the evaluator's join. The timestamp of a replayed dead letter is not that of its event."""
+        """Return the times for the evaluator's join. A replayed dead letter's timestamp is not that of its event."""
         if not self.deployment.label_topics:
             return None
         if self.config.time_field:
@@ -185,7 +190,7 @@ class Scorer(Role):
         return np.where(is_replayed, np.nan, records.timestamps())
 
     def _fitting_keys(self, keys: list[bytes | None], values: list[bytes]) -> list[bytes | None]:
-        """A key so long that its prediction would be refused is left out."""
+        """Return the keys, without any that is so long that its prediction would be refused."""
         spare_bytes = self._predictions.record_bytes - RECORD_OVERHEAD - max(map(len, values), default=0)
         if max(map(len, filter(None, keys)), default=0) <= spare_bytes:
             return keys
@@ -230,14 +235,14 @@ class Scorer(Role):
 
 
 def _runs(records: Records, moved: Offsets) -> Runs:
-    """The stretches of records that come from one partition, each with its length."""
+    """Return the stretches of records that come from one partition, each with its length."""
     if len(moved) == 1:
         return [(partition, len(records.messages)) for partition in moved]
     return [(partition, len(list(run))) for partition, run in groupby(records.partitions())]
 
 
 def _sources(offsets: list[int], runs: Runs) -> list[str]:
-    """As `Records.sources`, without asking each record for its topic and partition."""
+    """Return what `Records.sources` does, without asking each record for its topic and partition."""
     sources: list[str] = []
     for (topic, index), length in runs:
         prefix = f"{topic}/{index}/"
@@ -246,13 +251,13 @@ def _sources(offsets: list[int], runs: Runs) -> list[str]:
 
 
 def _is_before(offsets: list[int], runs: Runs, learned: Offsets) -> Array:
-    """Whether a model that has read up to `learned` has read each record."""
+    """Say of each record whether a model that has read up to `learned` has read it."""
     ends = np.array([learned.get(partition, 0) for partition, _ in runs], np.int64)
     return np.array(offsets, np.int64) < ends.repeat([length for _, length in runs] or 0)
 
 
 def _mark_clustered(answers: list[Record], is_clustered: Array, pipeline: Pipeline) -> None:
-    """Clusterings learn ahead of the models that wait for labels, so they may have seen what those have not."""
+    """Mark clusterings' answers as seen. They learn ahead of the models that wait for labels."""
     clusterings = [name for name, task in pipeline.tasks.items() if not task.is_supervised]
     for record in compress(answers, is_clustered.tolist()):
         for name in clusterings:

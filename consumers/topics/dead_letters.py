@@ -25,6 +25,8 @@ _REPLAY_OF, _REPLAY_OF_STAMP = "stream-learner.dead-letter", "stream-learner.dea
 
 
 class DeadLetter(NamedTuple):
+    """A rejected record, as it is read back from the dead-letter topic."""
+
     place: str  # the dead-letter topic's id, and the partition and offset there
     stamp: str  # its partition, offset and timestamp, which stay when the topic gets another id
     key: bytes | None
@@ -37,6 +39,7 @@ class DeadLetter(NamedTuple):
 
 
 def send(producer: Producer, topic: OutputTopic, records: Records, rejections: list[Rejection]) -> None:
+    """Write rejected records to the dead-letter topic, with the reasons as headers, and cut any that is too large."""
     sources, values, headers = records.sources(), records.column("value"), []
     keys = topic.keys(records.column("key"), sources)
     for index, (source, rejection) in enumerate(zip(sources, rejections, strict=True)):
@@ -56,7 +59,7 @@ def _text_headers(headers: Headers | None) -> dict[str, str]:
 
 
 def pending(deployment: Deployment, cluster: Cluster, reason: str | None) -> Iterator[list[DeadLetter]]:
-    """The dead letters that were not replayed yet. The retries topic is the record of those that were."""
+    """Yield the dead letters that were not replayed yet. The retries topic is the record of those that were."""
     if reason not in (None, *REASONS):
         raise ConfigError(f"unknown reason {reason!r}; the reasons are {', '.join(REASONS)}")
     topic_id = "".join(topic.id for topic in cluster.topics([deployment.dead_letters]).values())
@@ -86,7 +89,7 @@ class _Fix(msgspec.Struct):
 
 
 def read_fixes(path: Path) -> dict[str, bytes]:
-    """Mended values by their place. A value is the event as an object, or as text."""
+    """Return a file's mended values by their `place`. A value is the event as an object, or as text."""
     try:
         fixes = msgspec.json.Decoder(_Fix).decode_lines(path.read_text("utf-8-sig"))
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -97,7 +100,7 @@ def read_fixes(path: Path) -> dict[str, bytes]:
 
 
 def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Position) -> Headers:
-    """If the trainer reads the original under a configuration that accepts it, the replay must not be learned too."""
+    """Return a replay's headers. They keep it from being learned if the trainer will read and accept its original."""
     topic, partition, offset = letter.about.get("source", "/0/-1").rsplit("/", 2)
     headers = [(_REPLAY_OF, letter.place.encode()), (_REPLAY_OF_STAMP, letter.stamp.encode())]
 
@@ -110,7 +113,7 @@ def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Positio
 
 
 def replay(deployment: Deployment, reason: str | None, fixes: dict[str, bytes]) -> tuple[int, int]:
-    """Returns how many were sent, and how many were not."""
+    """Send the dead letters that are now accepted to the retries topic. Return how many were sent, and how many not."""
     sent = left = 0
     settings = deployment.config.kafka
     with deployment.store() as store, deployment.cluster() as cluster:

@@ -13,6 +13,8 @@ from stream_learner.store.redis_store import RedisStore
 
 @dataclass(frozen=True)
 class Deployment:
+    """A configuration, with the names of its topics and the means to connect to its servers."""
+
     config: Config
 
     @classmethod
@@ -43,6 +45,7 @@ class Deployment:
 
     @property
     def inputs(self) -> list[str]:
+        """The topics that hold events: the users' own, and that of replayed dead letters."""
         return [self.events, self.retries]
 
     @property
@@ -53,17 +56,17 @@ class Deployment:
 
     @property
     def least_retention_seconds(self) -> float:
-        """Events, labels and predictions wait in Kafka until a label can no longer come."""
+        """How long Kafka must keep events, labels and predictions, which wait there until no label can come."""
         label = self.config.label
         return 1.25 * (label.wait or 0) + label.early + label.grace + 600 if label and label.topic else 0
 
     @property
     def new_topic_retention_seconds(self) -> float | None:
-        """None leaves it to the broker."""
+        """The retention of the topics that are created, or None to leave it to the broker."""
         return max(2 * self.least_retention_seconds, 7 * 86_400) if self.label_topics else None
 
     def named(self, suffix: str) -> str:
-        """The name of one of this pipeline's topics, groups or transactions."""
+        """Return the name of one of this pipeline's topics, groups or transactions."""
         return f"{self.config.name}.{suffix}"
 
     def cluster(self) -> Cluster:

@@ -28,13 +28,13 @@ def _digest(config: ModelConfig) -> str:
 
 
 def former_configs(replaced: Loaded, configured: ModelConfig) -> list[str]:
-    """What a position is to remember once a command has replaced this model with one of that configuration."""
+    """Return the digests of outdated configurations, once a command has replaced a model with one of `configured`."""
     known = dict.fromkeys([*replaced.header.position.former_configs, _digest(replaced.pipeline.config)])
     return [digest for digest in known if digest != _digest(configured)][-_FORMER_CONFIGS:]
 
 
 def require_same_model(stored: ModelConfig, configured: ModelConfig, position: Position | None = None) -> None:
-    """`position` is the stored model's, which tells an outdated configuration from a new one."""
+    """Raise unless the configuration fits the stored model, whose `position` tells an outdated file from a new one."""
     if not (changes := "; ".join(differences(stored, configured))):
         return
     if position and _digest(configured) in position.former_configs:
@@ -49,7 +49,7 @@ def require_same_model(stored: ModelConfig, configured: ModelConfig, position: P
 
 
 def recognise(cluster: Cluster, deployment: Deployment, position: Position, topics: Topics) -> Topics:
-    """The topics, each with the ids under which it held the records that `position` has read.
+    """Return the topics, each with the ids under which it held the records that `position` has read.
 
     A broker upgrade gives a topic its first id, and a mirror on another cluster has an id of its own.
     """
@@ -63,7 +63,7 @@ def recognise(cluster: Cluster, deployment: Deployment, position: Position, topi
 
 
 def assume_same(position: Position, topics: Topics) -> Topics:
-    """The topics, taken to be those that `position` has read."""
+    """Return the topics, marked as those that `position` has read, without any check."""
     found = dict(topics)
     for name in topics.keys() & position.topic_ids.keys():
         former = topics[name].former_ids.union([position.topic_ids[name]], position.former_ids.get(name, ()))
@@ -85,7 +85,7 @@ def _holds_what_was_read(cluster: Cluster, deployment: Deployment, position: Pos
 
 
 def refresh_topics(cluster: Cluster, topics: Topics) -> Topics:
-    """The topics with any added partitions. A role starts over if one has gone, or has another id."""
+    """Return the topics with any added partitions. Make the role start over if one has gone, or has another id."""
     now = cluster.topics(topics)
     for name, topic in topics.items():
         if name not in now or now[name].id != topic.id:
@@ -94,12 +94,12 @@ def refresh_topics(cluster: Cluster, topics: Topics) -> Topics:
 
 
 def replaced_topics(position: Position, topics: Topics) -> list[str]:
-    """The topics of a position that are not the ones read now: deleted, created again, or no longer configured."""
+    """List the topics of a position that are not those read now: deleted, created again, or no longer configured."""
     return [name for name, known in position.topic_ids.items() if name not in topics or known not in topics[name].ids]
 
 
 def other_source(position: Position, deployment: Deployment, topics: Topics | None = None) -> str | None:
-    """What the model learned from, if that is not this pipeline's input. Without `topics`, only names are compared."""
+    """Say what the model learned from, if not from this pipeline's input. Without `topics`, only names are compared."""
     if unread := position.topic_ids.keys() - {*deployment.inputs, *deployment.label_topics}:
         return f"the topic {min(unread)!r}, which this configuration does not read"
     if topics and deployment.events in replaced_topics(position, topics):
@@ -121,7 +121,7 @@ def require_own_model(position: Position, deployment: Deployment, topics: Topics
 
 
 def without_label_topic(position: Position, deployment: Deployment) -> Position:
-    """For a scorer, which may serve a model of its events wherever the labels came from."""
+    """Drop the label topic's id, since a scorer may serve a model of its events wherever the labels came from."""
     if deployment.events not in position.topic_ids:
         return position
     ids = {name: topic_id for name, topic_id in position.topic_ids.items() if name in deployment.inputs}

@@ -1,4 +1,4 @@
-"""A pipeline's topics in Kafka, and where its stored model stands in them."""
+"""Where a model stands in its topics: offsets to and from a `Position`, and the trainer's mirror of them in Kafka."""
 
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ Value = TypeVar("Value")
 
 
 def by_partition(values: dict[str, dict[int, Value]]) -> dict[Partition, Value]:
+    """Key values by (topic, index), as Kafka's clients do. A `Position` nests them by topic."""
     return {(topic, index): value for topic, found in values.items() for index, value in found.items()}
 
 
@@ -25,7 +26,7 @@ def by_topic(values: dict[Partition, Value]) -> dict[str, dict[int, Value]]:
 
 
 def overlaid(below: dict[str, dict[int, Value]], above: dict[str, dict[int, Value]]) -> dict[str, dict[int, Value]]:
-    """Each partition's value from `above`, or else from `below`."""
+    """Return each partition's value from `above`, or else from `below`."""
     return {topic: below.get(topic, {}) | above.get(topic, {}) for topic in below | above}
 
 
@@ -38,7 +39,7 @@ def clustering_offsets_of(position: Position) -> Offsets:
 
 
 def position_at(offsets: Offsets, topics: Topics, label_floor: float | None, before: Position | None) -> Position:
-    """`before` is an earlier position under the same configuration. Without one, the configuration starts here."""
+    """Return the position at these offsets, which follows `before`. Without that, the configuration starts here."""
     known = {
         name: {index: offsets[name, index] for _, index in topic.partitions if (name, index) in offsets}
         for name, topic in topics.items()
@@ -55,11 +56,12 @@ def position_at(offsets: Offsets, topics: Topics, label_floor: float | None, bef
 
 
 def configured_here(position: Position) -> Position:
-    """The position, as that from which a new configuration reads."""
+    """Return the position, marked as that from which a new configuration reads."""
     return replace(position, configured_at=position.offsets, clustering_configured_at=position.clustering_offsets)
 
 
 def without_replaced_topics(position: Position, topics: Topics) -> Position:
+    """Return the position without its offsets in topics that have since been deleted or created again."""
     if not (replaced := replaced_topics(position, topics)):
         return position
     kept = {
@@ -74,23 +76,24 @@ def valid_offsets(position: Position, topics: Topics) -> Offsets:
 
 
 def with_unread_partitions(cluster: Cluster, offsets: Offsets, topics: Topics) -> Offsets:
-    """An offset for every partition: a partition that has none starts at its oldest event."""
+    """Return an offset for every partition of the topics. One that has none starts at its oldest record."""
     partitions = [partition for topic in topics.values() for partition in topic.partitions]
     offsets = offsets | cluster.oldest(partition for partition in partitions if partition not in offsets)
     return {partition: offsets[partition] for partition in partitions}
 
 
 def read_mirror(cluster: Cluster, deployment: Deployment) -> tuple[Offsets, int]:
-    """The offsets and the version that the trainer last mirrored to Kafka."""
+    """Return the offsets and the version that a trainer last mirrored to Kafka."""
     offsets, version = cluster.committed(deployment.named("trainer"))
     return offsets, version or 0
 
 
 def write_mirror(cluster: Cluster, deployment: Deployment, position: Position, version: int) -> None:
+    """Copy a commit's offsets and version to the trainer's group, for lag tools and as proof that a model existed."""
     cluster.commit(deployment.named("trainer"), offsets_of(position), version)
 
 
 def clamped(cluster: Cluster, deployment: Deployment, offsets: Offsets) -> Offsets:
-    """Each offset, moved to the nearest that Kafka still has. A label's is never raised: the join must see its loss."""
+    """Move each offset to the nearest that Kafka has. A label's is never raised, since the join must see its loss."""
     moved = cluster.clamp(offsets)
     return moved | {tp: min(at, moved[tp]) for tp, at in offsets.items() if tp[0] in deployment.label_topics}

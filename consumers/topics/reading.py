@@ -15,7 +15,7 @@ _RECALLED_OFFSETS, _LEAST_RECALLED_A_PARTITION, _RECALL_SECONDS = 50_000, 1000, 
 
 
 def _read(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets | None) -> Iterator[Records]:
-    """The records from `starts` up to `ends`, or without those for ever. A batch may be empty."""
+    """Yield the records from `starts` up to `ends`, or without those for ever. A batch may be empty."""
     starts = {partition: start for partition, start in starts.items() if ends is None or start < ends[partition]}
     if not starts:
         return
@@ -33,19 +33,19 @@ def _read(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offse
 
 
 def read_to_end(deployment: Deployment, cluster: Cluster, topic: str) -> Iterator[Records]:
-    """All that the topic holds now."""
+    """Yield all the records that the topic holds now."""
     starts = cluster.oldest(cluster.partitions([topic]))
     return _read(deployment, cluster, starts, cluster.ends(starts))
 
 
 def count_events(deployment: Deployment, cluster: Cluster, starts: Offsets, ends: Offsets) -> int:
-    """The records between these offsets that are no tombstones."""
+    """Count the records between these offsets that are no tombstones."""
     batches = _read(deployment, cluster, starts, cluster.clamp(ends))
     return sum(len(records.messages) - records.column("value").count(None) for records in batches)
 
 
 def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[Partition, Records]:
-    """The one record at each of these offsets, where Kafka has it."""
+    """Return the one record at each of these offsets, where Kafka has it."""
     known = offsets.keys() & cluster.partitions({topic for topic, _ in offsets})
     oldest, ends = cluster.oldest(known), cluster.ends(known)
     starts = {tp: offsets[tp] for tp in known if oldest[tp] <= offsets[tp] < ends[tp]}
@@ -59,7 +59,7 @@ def read_at(deployment: Deployment, cluster: Cluster, offsets: Offsets) -> dict[
 def read_recent(
     deployment: Deployment, cluster: Cluster, offsets: Offsets, since: Offsets | None = None
 ) -> RecentRecords:
-    """The events just before these offsets, so that a role which starts there notices copies of them."""
+    """Read the events just before these offsets, so that a role which starts there notices copies of them."""
     ends = {tp: offset for tp, offset in offsets.items() if tp[0] == deployment.events and offset > 0}
     span = max(_RECALLED_OFFSETS // max(len(ends), 1), _LEAST_RECALLED_A_PARTITION)
     starts = {tp: max(oldest, ends[tp] - span, (since or {}).get(tp, 0)) for tp, oldest in cluster.oldest(ends).items()}
@@ -73,7 +73,7 @@ def read_recent(
 
 
 def _newest(deployment: Deployment, cluster: Cluster, oldest: Offsets, ends: Offsets, count: int) -> list[bytes]:
-    """Oldest first. Transaction markers and aborted records take offsets too, so it may have to look further back."""
+    """Return the newest values, oldest first. Markers and aborted records take offsets too, so it may look further."""
     found: dict[Partition, list[tuple[int, int, bytes]]] = {partition: [] for partition in ends}
     span = 2 * count
     while ends:
@@ -88,7 +88,7 @@ def _newest(deployment: Deployment, cluster: Cluster, oldest: Offsets, ends: Off
 
 
 def follow(deployment: Deployment, topic: str, newest: int | None) -> Iterator[list[bytes]]:
-    """The values of that many of the newest records, or with None of all, and then those that come."""
+    """Yield the values of that many of the newest records, or with None of all, and then of those that come."""
     with deployment.cluster() as cluster:
         starts = oldest = cluster.oldest(cluster.partitions([topic]))
         if not starts:

@@ -20,14 +20,14 @@ class OutputTopic(NamedTuple):
         return cls(name, cluster.record_bytes(name), cluster.may_be_compacted(name))
 
     def keys(self, keys: list[bytes | None], sources: list[str]) -> list[bytes | None]:
-        """A compacted topic refuses a record without a key for good. There, its source stands in."""
+        """Return the keys to write. A compacted topic refuses a record without one, so there its source stands in."""
         if not self.needs_keys:
             return keys
         return [source.encode() if key is None else key for key, source in zip(keys, sources, strict=True)]
 
 
 def input_topics(cluster: Cluster, deployment: Deployment) -> Topics:
-    """The topics of events, of retries, and of labels."""
+    """Return the topics of events, of retries and of labels, or raise if one that users provide is absent."""
     topics = cluster.topics([*deployment.inputs, *deployment.label_topics])
     for name in (deployment.events, *deployment.label_topics):
         if name not in topics:
@@ -40,6 +40,7 @@ def input_topics(cluster: Cluster, deployment: Deployment) -> Topics:
 
 
 def create_inputs(cluster: Cluster, deployment: Deployment, partitions: int) -> None:
+    """Create the topics of events and of labels where they are absent."""
     names = [deployment.events, *deployment.label_topics]
     cluster.create_missing(dict.fromkeys(names, partitions), deployment.new_topic_retention_seconds)
 
@@ -60,7 +61,7 @@ def prepare_topics(cluster: Cluster, deployment: Deployment) -> Topics:
 
 
 def retention_warnings(cluster: Cluster, deployment: Deployment) -> list[str]:
-    """`prepare_topics` can refuse too short a retention only where it can read it."""
+    """Warn of the topics whose retention cannot be read, and so cannot be checked by `prepare_topics`."""
     needed = deployment.least_retention_seconds
     hidden = [name for name in _waiting_topics(deployment) if not cluster.shows_settings(name)]
     warning = (

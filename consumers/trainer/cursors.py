@@ -15,7 +15,7 @@ from consumers.topics import positions
 from consumers.topics.reading import read_recent
 from consumers.trainer.strategy import TrainerState
 from stream_learner.checkpoints.position import Position
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.pipeline.models import ALL, LABELLED
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.repeats import RecentRecords
@@ -43,9 +43,9 @@ class Cursors:
             feed.start(cluster)
             self._ahead = Cursor(feed, pipeline.part(ALL), read_recent(role.deployment, cluster, offsets, since))
             pipeline = pipeline.part(LABELLED)
-        offsets, stamper = positions.offsets_of(position), Stamper(role.config.id, role.config.time_field)
+        offsets, decoder = positions.offsets_of(position), JoinDecoder(role.config.id, role.config.time_field)
         recent = read_recent(role.deployment, cluster, offsets, since)
-        self.main = Cursor(open_feed(role, cluster, stack, offsets, position.label_floor, stamper), pipeline, recent)
+        self.main = Cursor(open_feed(role, cluster, stack, offsets, position.label_floor, decoder), pipeline, recent)
 
     def poll(self) -> Iterator[tuple[Cursor, FeedBatch]]:
         """Yield each cursor that has events, with its next batch. Wait for a moment if neither has any."""

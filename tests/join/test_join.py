@@ -12,25 +12,25 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner import ConfigError, Pipeline
 from stream_learner.config.label import Label
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.table import EVENT_OUTCOMES, LabelTable, TableFull
 from stream_learner.offline.fitting.staleness import learn_stale
 from tests.support import late
 
-STAMPER, START = Stamper("id", "time", "y"), 1_700_000_000_000
+DECODER, START = JoinDecoder("id", "time", "y"), 1_700_000_000_000
 
 
 def table(**settings):
     return LabelTable(Label(**late.LABEL | settings))
 
 
-def stamps(*rows):
+def columns(*rows):
     """From (id, minutes, label)."""
-    return STAMPER.stamp([{"id": key, "time": START + minutes * 60_000, "y": label} for key, minutes, label in rows])
+    return DECODER.decode([{"id": key, "time": START + minutes * 60_000, "y": label} for key, minutes, label in rows])
 
 
 def join(labels, *events, clock=math.inf, settled=0):
-    keys, times, _ = stamps(*((key, minutes, None) for key, minutes in events))
+    keys, times, _ = columns(*((key, minutes, None) for key, minutes in events))
     return labels.join(keys, times, START + clock * 60_000, settled)
 
 
@@ -41,7 +41,7 @@ ROWS = st.tuples(st.integers(0, 5), st.integers(-5, 40), st.sampled_from(["no", 
 def test_the_table_agrees_with_a_batch_join(rows, minutes):
     labels = table()
     for partition, row in rows:
-        labels.add(stamps(row), partition)
+        labels.add(columns(row), partition)
     ordered = [{"id": key, "time": at * 60_000, "y": y} for _, (key, at, y) in sorted(rows, key=lambda row: row[0])]
     expected = late.batch_join([{"id": key, "time": at * 60_000} for key, at in enumerate(minutes)], ordered)
     assert join(labels, *enumerate(minutes)).labels == list(expected.values())
@@ -49,7 +49,7 @@ def test_the_table_agrees_with_a_batch_join(rows, minutes):
 
 def test_events_go_in_order_and_none_is_missing_before_its_wait_is_over():
     labels, events = table(), [("a", 0), ("b", 1), ("c", 2)]
-    labels.add(stamps(("a", 5, "yes"), ("c", 3, "yes")))
+    labels.add(columns(("a", 5, "yes"), ("c", 3, "yes")))
     assert join(labels, *events, clock=4).labels == []
     assert join(labels, *events, clock=4, settled=1).labels == ["yes"]
     assert join(labels, *events, clock=30.9).labels == ["yes"]
@@ -59,11 +59,11 @@ def test_events_go_in_order_and_none_is_missing_before_its_wait_is_over():
 def test_each_label_is_counted_once_by_what_became_of_it():
     labels = table()
     labels.add(
-        stamps(("a", 1, "yes"), ("a", 2, "yes"), ("b", -1, "yes"), ("c", -3, "yes"), ("d", 31, "yes"), ("x", 0, "yes"))
+        columns(("a", 1, "yes"), ("a", 2, "yes"), ("b", -1, "yes"), ("c", -3, "yes"), ("d", 31, "yes"), ("x", 0, "yes"))
     )
-    labels.add(stamps((None, 0, "yes"), ("a", 0, None), ("a", 1e7, "yes")))
+    labels.add(columns((None, 0, "yes"), ("a", 0, None), ("a", 1e7, "yes")))
     join(labels, *((key, 0) for key in "abcde"))
-    labels.add(stamps(("e", 40, "yes"), ("a", 40, "yes")))
+    labels.add(columns(("e", 40, "yes"), ("a", 40, "yes")))
     labels.forget_before(math.inf)
     expected = {"joined": 1, "joined_early": 1, "duplicate": 2, "late": 2, "too_early": 1, "orphan": 1}
     assert (labels.take_counts(), labels.size) == (expected | {"unreadable": 2, "bad_time": 1}, 0)
@@ -79,19 +79,19 @@ def test_an_event_that_cannot_be_joined_is_never_taken_for_missing():
 
 def test_ids_match_across_types_and_every_task_joins():
     labels = table(task="regression", classes=None, missing=0, prior=None)
-    labels.add(stamps(("17", 1, "2.5"), (1.5, 1, 7), ("bad", 1, "much")))
+    labels.add(columns(("17", 1, "2.5"), (1.5, 1, 7), ("bad", 1, "much")))
     assert join(labels, (17, 0), ("1.5", 0), ("bad", 0), ("none", 0)).labels == [2.5, 7, {}, 0]
     labels = table(task="multiclass", missing="skip", prior=None)
-    labels.add(stamps(("a", 1, "third")))
+    labels.add(columns(("a", 1, "third")))
     assert join(labels, ("a", 0), ("b", 0)).labels == ["third", None]
 
 
 def test_the_table_has_a_cap_and_one_id_cannot_slow_it():
     labels = table(max_labels=200_000)
-    labels.add(stamps(*[("same", 1, "yes")] * 150_000))
+    labels.add(columns(*[("same", 1, "yes")] * 150_000))
     assert join(labels, *[("same", 0)] * 10_000).labels == ["yes"] * 10_000
     with pytest.raises(TableFull, match=r"label\.max_labels"):
-        labels.add(stamps(*[("same", 1, "yes")] * 60_000))
+        labels.add(columns(*[("same", 1, "yes")] * 60_000))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from harness import streams
 from stream_learner.events.files.event_file import EventFile
 from stream_learner.events.files.options import FileOptions
-from stream_learner.join.files import FileJoin
+from stream_learner.join.file_join import FileJoin
 from stream_learner.pipeline.config import load_config
 from tests.support import late
 from tests.support.simulation import EVENTS, LABELS

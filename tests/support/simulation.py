@@ -17,7 +17,7 @@ from consumers.monitoring.metrics import Metrics, values
 from consumers.topics.deployment import Deployment
 from harness import streams
 from stream_learner.config.service import Kafka
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.pipeline.config import load_config
 
 EVENTS, LABELS, RETRIES = "p.events", "p.labels", "p.retries"
@@ -106,7 +106,7 @@ class Simulation(ExitStack):
         if self.feed:
             offsets, floor = self.feed.offsets, self.feed.label_floor
         self.close()
-        self.feed = open_feed(self._role, self.topics, self, offsets, floor, Stamper("id", None))
+        self.feed = open_feed(self._role, self.topics, self, offsets, floor, JoinDecoder("id", None))
         self._refreshed = self.seconds
 
     def run(self, until=math.inf, seconds=15):

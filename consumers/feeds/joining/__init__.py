@@ -7,15 +7,15 @@ from consumers.feeds.joining.feed import JoinedFeed
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Offsets
 from consumers.runtime.role import Role
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 
 
 def open_feed(
-    role: Role, cluster: Cluster, stack: ExitStack, offsets: Offsets, floor: float | None, stamper: Stamper
+    role: Role, cluster: Cluster, stack: ExitStack, offsets: Offsets, floor: float | None, decoder: JoinDecoder
 ) -> Feed:
-    """`offsets` include the label topic's, if there is one. `stamper` then reads the records of the other topics."""
+    """Start a feed at `offsets`, which include any label topic's. A join reads the other topics with `decoder`."""
     if role.config.label and role.deployment.label_topics:
-        feed: Feed = JoinedFeed(role, stack, offsets, floor, role.config.label, stamper)
+        feed: Feed = JoinedFeed(role, stack, offsets, floor, role.config.label, decoder)
     else:
         feed = Feed(role, stack, offsets)
     feed.start(cluster)

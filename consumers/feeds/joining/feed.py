@@ -20,7 +20,7 @@ from consumers.monitoring.quality import RollingShare
 from consumers.runtime.role import Role
 from stream_learner.config.label import Label
 from stream_learner.core.jit import Array
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.table import EVENT_OUTCOMES, LABELLED, MISSING, Joined, LabelTable
 
 _IDLE_SECONDS = 0.01
@@ -30,10 +30,12 @@ _OVERDUE_SECONDS = 60
 
 
 class JoinedFeed(Feed):
+    """A feed that reads the label topic ahead into a table, and hands out each event with its label."""
+
     def __init__(
-        self, role: Role, stack: ExitStack, offsets: Offsets, floor: float | None, label: Label, stamper: Stamper
+        self, role: Role, stack: ExitStack, offsets: Offsets, floor: float | None, label: Label, decoder: JoinDecoder
     ) -> None:
-        self._label, self._stamper = label, stamper
+        self._label, self._decoder = label, decoder
         super().__init__(role, stack, offsets)
         self._wait, self._early = (label.wait or 0) * 1000, label.early * 1000  # all times here are in milliseconds
         self.label_floor = floor
@@ -79,17 +81,17 @@ class JoinedFeed(Feed):
             self.label_floor, self.offsets = floor, self.offsets | self._labels.forget()
         self._report()
 
-    def _stamp(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
-        """The timestamp of a replayed dead letter is not that of its event."""
-        stand_in = math.nan if self._stamper.has_time or is_replayed else records.timestamps()
-        keys, times, _ = self._stamper.stamp(values, stand_in)
+    def _keys_and_times(self, records: Records, values: list[bytes | None], is_replayed: bool) -> tuple[Array, Array]:
+        """Decode the keys and times of events. The timestamp of a replayed dead letter is not that of its event."""
+        stand_in = math.nan if self._decoder.has_time or is_replayed else records.timestamps()
+        keys, times, _ = self._decoder.decode(values, stand_in)
         return keys, times
 
     def _times_of(self, records: Records) -> Array:
-        return self._stamp(records, records.column("value"), is_replayed=False)[1]
+        return self._keys_and_times(records, records.column("value"), is_replayed=False)[1]
 
     def _tolerance(self) -> Tolerance:
-        """An event that is further ahead would miss its label, or keep the others waiting for twice as long."""
+        """Limit how far ahead an event may be, or it would miss its label or keep the others waiting twice as long."""
         label = self._label
         return Tolerance(max(min(label.early, label.wait or 0), label.grace, 1) * 1000, _LOOK_BACK_MS)
 
@@ -100,6 +102,7 @@ class JoinedFeed(Feed):
         return deployment.predictions if deployment.predictions in topics else deployment.events
 
     def _read_labels(self) -> bool:
+        """Read some more labels if the next event needs them, and say whether there were any."""
         if self._queues.is_starved or (present := self._times.present) is None:
             return False
         needed = present + self._wait

@@ -11,10 +11,10 @@ from consumers.feeds.queues import BATCH
 from consumers.kafka.cluster import Cluster
 from consumers.kafka.interface import Consumer, Offsets, Partition
 from stream_learner.config.label import Label
+from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.outages import CountEvents, LabelTimes, OutageFinder
 from stream_learner.join.outliers import WINDOW
 from stream_learner.join.silences import Span
-from stream_learner.join.stamps import Stamper
 from stream_learner.join.table import LabelTable
 
 _REFRESHES = 3
@@ -23,17 +23,21 @@ _SAFE_SHARE_OF_RETENTION = 0.9
 
 
 class _Progress(NamedTuple):
+    """How far the labels had been read, and where their partitions ended, at one refresh."""
+
     added: int
     newest: float
     ends: Offsets
 
 
 class LabelReader:
+    """Reads the label topic's partitions into the table, as far as the waiting events need them."""
+
     def __init__(
         self, consumer: Consumer, settings: Label, id_field: str, table: LabelTable, count_events: CountEvents
     ) -> None:
         self._consumer, self._settings, self._table = consumer, settings, table
-        self._stamper = Stamper(id_field, settings.time, settings.field)
+        self._decoder = JoinDecoder(id_field, settings.time, settings.field)
         self._count_events = count_events
         self._finder: OutageFinder | None = None  # stays None where a missing label makes no negative
         self.partitions: dict[Partition, LabelPartition] = {}
@@ -91,7 +95,7 @@ class LabelReader:
         return has_read
 
     def refresh(self, ends: Offsets, present: float | None) -> None:
-        """Call about once a second. `present` is the time of the next event."""
+        """Find the idle partitions and the settled labels, about once a second. `present` is the next event's time."""
         for tp, partition in self.partitions.items():
             partition.refresh(ends[tp])
         self._raise_floor_past_losses()
@@ -161,8 +165,8 @@ class LabelReader:
                 raise
             return True
         for tp, records in polled.by_partition(self._positions).items():
-            stamps = self._stamper.stamp(records.column("value"), records.timestamps())
-            self.partitions[tp].add(self._table.add(stamps, tp[1]))
+            columns = self._decoder.decode(records.column("value"), records.timestamps())
+            self.partitions[tp].add(self._table.add(columns, tp[1]))
         for tp, offset in polled.offsets.items():
             self.partitions[tp].read = offset
         self._raise_floor_past_losses()
@@ -184,6 +188,7 @@ class LabelReader:
                 self._table.raise_floor(lost_until + self._settings.grace * 1000)
 
     def _examine(self) -> None:
+        """Look for outages of the labels, up to the time that all partitions have been read to."""
         self._examined_until = until = self._read_until
         if self._finder:
             timelines = [partition.timeline.times for partition in self.partitions.values()]

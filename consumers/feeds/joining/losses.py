@@ -11,6 +11,8 @@ _REMEMBERED_SECONDS = 600
 
 
 class RecentLosses:
+    """Counts the events that were left out, by cause, until a cause has not come up for ten minutes."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._causes = {"too_old": "their labels were deleted, or they came far behind the other events"}

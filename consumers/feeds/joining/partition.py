@@ -13,7 +13,7 @@ _OFFSETS_AN_INDEX_ENTRY = 1000
 
 
 class Deletion(NamedTuple):
-    """Labels before the oldest one of a partition are gone."""
+    """The finding that a partition's labels before its oldest one have been deleted."""
 
     noticed_at: float
     harmless_until: float  # labels before this time were not needed, or went by their age
@@ -30,6 +30,8 @@ class Deletion(NamedTuple):
 
 
 class LabelPartition:
+    """The progress of reading one partition of the label topic, with an index from times to offsets."""
+
     def __init__(self, offset: int, deletion: Deletion | None) -> None:
         self.read, self._end = offset, math.inf
         self.refreshes_at_end, self.is_idle = 0, False
@@ -63,7 +65,7 @@ class LabelPartition:
 
     def refresh(self, end: int) -> None:
         self.refreshes_at_end = self.refreshes_at_end + 1 if self.read >= end else 0
-        self.timeline.survey(is_at_end=self.read >= min(end, self._end))  # a busy partition's end is always ahead
+        self.timeline.tick(is_at_end=self.read >= min(end, self._end))  # a busy partition's end is always ahead
         self._end = end
 
     def take_loss(self) -> float | None:

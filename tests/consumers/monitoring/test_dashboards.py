@@ -14,7 +14,7 @@ from harness.rig import Rig, get, wait_for
 from stream_learner.config.loading import read_yaml
 from tests.support.containers import COMPOSE
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 RULES = ROOT / "dashboards" / "prometheus"
 BOARDS = [json.loads(path.read_text()) for path in (ROOT / "dashboards" / "grafana" / "dashboards").glob("*.json")]
 
@@ -30,7 +30,7 @@ def test_each_alert_passes_its_case_and_has_a_runbook_entry(tool):
 
 
 class Prometheus(Server):
-    """With the shipped configuration, but for its pace and where it finds its targets."""
+    """With the shipped configuration, but for its intervals and where it finds its targets."""
 
     def __init__(self, program, folder, roles):
         settings, (port,) = read_yaml(RULES / "prometheus.yml"), free_ports(1)

@@ -15,7 +15,7 @@ from consumers.kafka.cluster import Cluster
 from consumers.monitoring.metrics import Metrics
 from consumers.runtime.role import Every
 from harness import streams
-from stream_learner.join.stamps import Stamper
+from stream_learner.join.decoder import JoinDecoder
 from tests.consumers.test_late_labels import prepare, send, send_labels
 from tests.support import late
 
@@ -30,7 +30,7 @@ def start_feed(rig):
     role.metrics = Metrics(config)
     cluster = rig.enter_context(closing(Cluster(config.kafka)))
     offsets = cluster.oldest(cluster.partitions([*deployment.inputs, *deployment.label_topics]))
-    feed, refresh_due = open_feed(role, cluster, rig, offsets, None, Stamper("id", None)), Every(1)
+    feed, refresh_due = open_feed(role, cluster, rig, offsets, None, JoinDecoder("id", None)), Every(1)
 
     def read(count):
         found, deadline = [], time.monotonic() + 60
