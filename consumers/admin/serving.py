@@ -1,8 +1,9 @@
 """Choosing what is served. No command lets a model answer that has learned far less than the others, unless asked."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
-from consumers.admin.versions import load
+from consumers.admin.versions import load, load_served
 from consumers.errors import ServiceError
 from consumers.topics.deployment import Deployment
 from consumers.topics.identity import require_own_model
@@ -43,46 +44,46 @@ def choose_champion(pipeline: Pipeline, promoted: str | None, expected: int, may
     return first
 
 
-def served(store: RedisStore, deployment: Deployment) -> Pipeline:
-    """Load the pinned version, or else the newest."""
-    pinned = store.overrides.read().pin
-    return load(store, deployment, pinned.version if pinned else None).pipeline
-
-
-def promote(store: RedisStore, deployment: Deployment, model: str) -> str:
+def promote(deployment: Deployment, model: str) -> str:
     """Make a model the champion, and return the former one."""
-    _require_own(store, deployment)
-    pipeline = served(store, deployment)
-    before = pipeline.champion
-    # A promotion outlasts a pin, so the model must suit the newest version too.
-    for version in [pipeline, load(store, deployment, None).pipeline] if store.overrides.read().pin else [pipeline]:
-        version.promote(model)  # refuses a model that the version lacks, or that has another task
-        if untrained(version).get(model) == 0:
-            raise ServiceError(f"{model!r} has learned nothing yet; promote it once `versions` shows that it does well")
-    store.overrides.promote(model)
-    return before
+    with _own_store(deployment) as store:
+        served = load_served(store, deployment).pipeline
+        before = served.champion
+        # A promotion outlasts a pin, so the model must suit the newest version too.
+        for version in [served, load(store, deployment, None).pipeline] if store.overrides.read().pin else [served]:
+            version.promote(model)  # refuses a model that the version lacks, or that has another task
+            if untrained(version).get(model) == 0:
+                raise ServiceError(
+                    f"{model!r} has learned nothing yet; promote it once `versions` shows that it does well"
+                )
+        store.overrides.promote(model)
+        return before
 
 
-def pin(store: RedisStore, deployment: Deployment, version: int) -> str:
+def pin(deployment: Deployment, version: int) -> str:
     """Pin serving to a version, and return its champion."""
-    _require_own(store, deployment)
-    pipeline = load(store, deployment, version).pipeline
-    if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.champion)) is not None:
-        raise ServiceError(
-            f"in version {version}, {pipeline.champion!r} would answer with {learned:,} events learned; "
-            "pin another version, or first promote another model"
-        )
-    store.overrides.pin(store.load_version(version))
-    return pipeline.champion
+    with _own_store(deployment) as store:
+        pipeline = load(store, deployment, version).pipeline
+        if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.champion)) is not None:
+            raise ServiceError(
+                f"in version {version}, {pipeline.champion!r} would answer with {learned:,} events learned; "
+                "pin another version, or first promote another model"
+            )
+        store.overrides.pin(store.load_version(version))  # as it was stored, without this file's settings
+        return pipeline.champion
 
 
-def unpin(store: RedisStore, deployment: Deployment) -> str | None:
+def unpin(deployment: Deployment) -> str | None:
     """End any pin, and return the champion of the newest version, if there is one."""
-    _require_own(store, deployment)
-    store.overrides.unpin()
-    return served(store, deployment).champion if store.head() else None
+    with _own_store(deployment) as store:
+        store.overrides.unpin()
+        return load_served(store, deployment).pipeline.champion if store.head() else None
 
 
-def _require_own(store: RedisStore, deployment: Deployment) -> None:
-    if head := store.head():
-        require_own_model(head.position, deployment)
+@contextmanager
+def _own_store(deployment: Deployment) -> Iterator[RedisStore]:
+    """Open the store, unless its model is another pipeline's."""
+    with deployment.store() as store:
+        if head := store.head():
+            require_own_model(head.position, deployment)
+        yield store

@@ -29,6 +29,12 @@ def load(store: RedisStore, deployment: Deployment, version: int | None) -> Load
     return loaded
 
 
+def load_served(store: RedisStore, deployment: Deployment) -> Loaded:
+    """Load the pinned version, or else the newest."""
+    pin = store.overrides.read().pin
+    return load(store, deployment, pin.version if pin else None)
+
+
 def judged_only_as_served(deployment: Deployment) -> list[str]:
     """List the models whose labels come late. The trainer would judge them with labels that no scorer had."""
     return deployment.config.supervised_models if deployment.label_topics else []
@@ -67,9 +73,10 @@ def explain(
 ) -> dict[str, Any]:
     """Predict one event with its reasons, by that version or else by the one that is served."""
     with deployment.store() as store:
-        if version is None and (pin := store.overrides.read().pin):
-            version = pin.version
-        loaded = None if version == 0 else load(store, deployment, version)
+        if version is None:
+            loaded: Loaded | None = load_served(store, deployment)
+        else:
+            loaded = load(store, deployment, version) if version else None  # version 0 is the prior
     pipeline = loaded.pipeline if loaded else Pipeline(deployment.config)
     pipeline.promote(model or pipeline.champion)
     predictions = pipeline.predict([event], horizon, reasons=reasons)

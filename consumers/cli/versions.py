@@ -85,9 +85,7 @@ def pin(config: ConfigPath, version: Version) -> None:
     """Serve one version until `unpin`, while learning goes on."""
     from consumers.admin import serving
 
-    deployment = load_deployment(config)
-    with deployment.store() as store:
-        champion = serving.pin(store, deployment, version)
+    champion = serving.pin(load_deployment(config), version)
     say(f"Serving is pinned to version {version}, in which {champion} answers. `stream-learner unpin` ends that.")
 
 
@@ -96,9 +94,7 @@ def unpin(config: ConfigPath) -> None:
     """Serve the newest version again."""
     from consumers.admin import serving
 
-    deployment = load_deployment(config)
-    with deployment.store() as store:
-        champion = serving.unpin(store, deployment)
+    champion = serving.unpin(load_deployment(config))
     say("The newest version is served" + (f", in which {champion} answers." if champion else "."))
 
 
@@ -107,9 +103,7 @@ def promote(config: ConfigPath, name: Annotated[str, typer.Argument(help="One of
     """Make another model the one that answers, with no restart."""
     from consumers.admin import serving
 
-    deployment = load_deployment(config)
-    with deployment.store() as store:
-        before = serving.promote(store, deployment, name)
+    before = serving.promote(load_deployment(config), name)
     say(f"{name} answers now" + ("." if name == before else f", in place of {before}."))
 
 

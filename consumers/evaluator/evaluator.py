@@ -93,7 +93,7 @@ class Evaluator(Role):
         try:
             if winner := test.winner(store.overrides.read()):
                 test.start_over()  # a rollback may have taken from the winner what it won with
-                serving.promote(store, self.deployment, winner)
+                serving.promote(self.deployment, winner)
                 self.metrics.annotate_change(self.name, f"promoted {winner} for its lower served loss")
         except StreamLearnerError as error:
             self.log.warning("cannot see to promotions: %s", error)

@@ -118,10 +118,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
             exported = Metric(_PREFIX + family.name, family.documentation, family.type)
-            for sample in family.samples:
-                exported.add_sample(
-                    _PREFIX + sample.name, {"pipeline": self._config.name} | sample.labels, sample.value
-                )
+            for name, labels, value, *_ in family.samples:
+                exported.add_sample(_PREFIX + name, {"pipeline": self._config.name} | labels, value)
             if exported.samples:
                 yield exported
 

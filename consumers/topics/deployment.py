@@ -1,6 +1,5 @@
 """A pipeline's configuration as the service sees it: with the environment laid over it, and its names in Kafka."""
 
-from dataclasses import dataclass
 from os import PathLike
 from typing import Self
 
@@ -11,59 +10,31 @@ from stream_learner.pipeline.config import Config, load_config
 from stream_learner.store.redis_store import RedisStore
 
 
-@dataclass(frozen=True)
 class Deployment:
     """A configuration, with the names of its topics and the means to connect to its servers."""
 
-    config: Config
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.events = config.kafka.events or self.named("events")
+        self.predictions = config.kafka.predictions or self.named("predictions")
+        self.dead_letters, self.retries = self.named("dead-letters"), self.named("retries")
+        self.inputs = [self.events, self.retries]  # the topics that hold events; retries are replayed dead letters
+        self.label_topics: list[str] = []  # stays empty if there is none, or if no model learns from labels
+        self.least_retention_seconds = 0.0
+        if (label := config.label) and label.topic:
+            self.label_topics = [label.topic] if config.supervised_models else []
+            # Events, labels and predictions wait in Kafka until a label can no longer come.
+            self.least_retention_seconds = 1.25 * (label.wait or 0) + label.early + label.grace + 600
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
+        """Load a YAML file, with the environment laid over it."""
         deployment = cls(load_config(path, from_environment()))
         topics = [*deployment.inputs, *deployment.label_topics, deployment.predictions, deployment.dead_letters]
         if len(set(topics)) < len(topics):
-            raise ConfigError(
-                f"{path}: the topics for events, labels, predictions, retries and dead letters must differ"
-            )
+            kinds = "events, labels, predictions, retries and dead letters"
+            raise ConfigError(f"{path}: the topics for {kinds} must differ")
         return deployment
-
-    @property
-    def events(self) -> str:
-        return self.config.kafka.events or self.named("events")
-
-    @property
-    def predictions(self) -> str:
-        return self.config.kafka.predictions or self.named("predictions")
-
-    @property
-    def dead_letters(self) -> str:
-        return self.named("dead-letters")
-
-    @property
-    def retries(self) -> str:
-        return self.named("retries")
-
-    @property
-    def inputs(self) -> list[str]:
-        """The topics that hold events: the users' own, and that of replayed dead letters."""
-        return [self.events, self.retries]
-
-    @property
-    def label_topics(self) -> list[str]:
-        """The label topic, or nothing if there is none or no model learns from labels."""
-        label = self.config.label
-        return [label.topic] if label and label.topic and self.config.supervised_models else []
-
-    @property
-    def least_retention_seconds(self) -> float:
-        """How long Kafka must keep events, labels and predictions, which wait there until no label can come."""
-        label = self.config.label
-        return 1.25 * (label.wait or 0) + label.early + label.grace + 600 if label and label.topic else 0
-
-    @property
-    def new_topic_retention_seconds(self) -> float | None:
-        """The retention of the topics that are created, or None to leave it to the broker."""
-        return max(2 * self.least_retention_seconds, 7 * 86_400) if self.label_topics else None
 
     def named(self, suffix: str) -> str:
         """Return the name of one of this pipeline's topics, groups or transactions."""

@@ -41,15 +41,14 @@ def input_topics(cluster: Cluster, deployment: Deployment) -> Topics:
 
 def create_inputs(cluster: Cluster, deployment: Deployment, partitions: int) -> None:
     """Create the topics of events and of labels where they are absent."""
-    names = [deployment.events, *deployment.label_topics]
-    cluster.create_missing(dict.fromkeys(names, partitions), deployment.new_topic_retention_seconds)
+    _create_missing(cluster, deployment, dict.fromkeys([deployment.events, *deployment.label_topics], partitions))
 
 
 def prepare_topics(cluster: Cluster, deployment: Deployment) -> Topics:
     """Create the pipeline's own topics where they are absent, and return its input topics."""
     partitions = len(input_topics(cluster, deployment)[deployment.events].partitions)
     own = {deployment.predictions: partitions, deployment.dead_letters: 1, deployment.retries: 1}
-    cluster.create_missing(own, deployment.new_topic_retention_seconds)
+    _create_missing(cluster, deployment, own)
     needed = deployment.least_retention_seconds
     for name in _waiting_topics(deployment):
         if (kept := cluster.retention_seconds(name)) < needed:
@@ -71,5 +70,12 @@ def retention_warnings(cluster: Cluster, deployment: Deployment) -> list[str]:
     return [warning] if hidden else []
 
 
+def _create_missing(cluster: Cluster, deployment: Deployment, partition_counts: dict[str, int]) -> None:
+    """Create topics, which get the broker's default retention unless their records wait for labels."""
+    retention = max(2 * deployment.least_retention_seconds, 7 * 86_400) if deployment.label_topics else None
+    cluster.create_missing(partition_counts, retention)
+
+
 def _waiting_topics(deployment: Deployment) -> list[str]:
+    """List the topics whose records wait in Kafka for late labels."""
     return [deployment.events, *deployment.label_topics, deployment.predictions] if deployment.label_topics else []
