@@ -133,9 +133,8 @@ def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collec
         plan = _plan(session, old, pipeline, expected, afresh)
         plan.afresh, plan.pinned = started_afresh, None
         session.fence()
-        _carry_out(
-            session, plan, position if relearn else session.position_from("latest"), f"rollback to {version}", old
-        )
+        position = position if relearn else session.position_from("latest")
+        _carry_out(session, plan, position, f"rollback to {version}", old)
         session.store.overrides.unpin()
         return plan
 

@@ -37,7 +37,7 @@ def decode_records(values: list[bytes | None]) -> list[Record | None]:
     """Decode predictions, with None for any other value, since anyone can write to a topic."""
     records: list[Record | None] = []
     remaining: Any = iter(values)
-    while True:
+    while True:  # `map` is quicker than a loop, and goes on after the value that failed
         try:
             records.extend(map(_decode, remaining))
         except (msgspec.DecodeError, RecursionError, UnicodeError, TypeError):
@@ -123,11 +123,12 @@ class Evaluator(Role):
             cluster.commit(self.deployment.named(self.name), start.offsets, floor)
 
     def _judge(self, values: list[bytes | None], labels: list[Any] | None) -> None:
-        """Count a batch of predictions, and judge those that a trained model made of events that it had not seen."""
+        """Count a batch of predictions by their outcomes, and judge the honest ones."""
         if not values:
             return
         decoded = decode_records(values)
         is_own = [bool(record and self._is_own(record)) for record in decoded]
+        # A prediction is honest if a trained model made it before learning its event.
         is_honest = [bool(own and r and r.version and not r.seen) for own, r in zip(is_own, decoded, strict=True)]
         records, honest = (list(filter(None, compress(decoded, kept))) for kept in (is_own, is_honest))
         if labels is None:

@@ -20,7 +20,7 @@ _BUFFER_BYTES, _MOST_BUFFER_BYTES = 12 << 20, 128 << 20  # for all partitions to
 # Clients fetch up to 1 MiB of a partition at once. With space for less than two fetches, each one would end in a pause.
 _PARTITION_BYTES, _LEAST_PARTITION_BYTES = 2 << 20, 256 << 10
 _BYTES_A_RECORD = 100  # beside its value
-_TIMEOUT_SECONDS = 5  # with a partition that has records and delivers none, such as one without a leader
+_TIMEOUT_SECONDS = 5  # for a partition that has records and delivers none, such as one without a leader
 _SAMPLE_STEP = 16
 
 # Gives the keys and the times of records, from the records, their values, and whether they are replays.

@@ -121,7 +121,7 @@ class Consumer(ABC):
         """
 
     def pause_only(self, partitions: set[Partition]) -> None:
-        """Of the assigned partitions, read all but these."""
+        """Read all the assigned partitions but these."""
         if partitions != self.paused:
             self._pause(partitions - self.paused, self.paused - partitions)
             self.paused = partitions

@@ -33,7 +33,7 @@ from stream_learner.store.follower import Follower, Served
 
 _BATCH = 10_000
 _encode = msgspec.json.Encoder().encode
-Runs = list[tuple[Partition, int]]
+Runs = list[tuple[Partition, int]]  # a batch's partitions, run-length encoded
 
 
 class Scorer(Role):
@@ -159,9 +159,8 @@ class Scorer(Role):
         sources, is_seen = _sources(offsets, runs), _is_before(offsets, runs, learned) | is_resent
         answers = predictions.records(sources, is_seen, self._event_times(records, predictions))
         if position.clustering_offsets:
-            _mark_clustered(
-                answers, _is_before(offsets, runs, positions.clustering_offsets_of(position)), served.pipeline
-            )
+            clustered = positions.clustering_offsets_of(position)
+            _mark_clustered(answers, _is_before(offsets, runs, clustered), served.pipeline)
         values = list(map(_encode, answers))
         keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
         producer.send(self._predictions.name, values, keys)

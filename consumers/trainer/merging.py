@@ -40,6 +40,12 @@ class MergingWriter(Strategy):
     """Keeps a copy of the stored model beside the one that learns. What the two differ by is merged at each commit."""
 
     standby_seconds = POLL_SECONDS
+    _stored: Pipeline  # the model as Redis held it at this trainer's start or last commit
+    _stored_position: Position  # its position, in the partitions of all trainers
+    _chain: Chain  # its checkpoints
+    _origin: str  # the last command that replaced it; after another, what was learned since is void
+    _starts: dict[Partition, tuple[int, int]]  # where it stood in this trainer's partitions
+    _first_head: Head | None  # the head that this trainer started from, until it commits
 
     def __init__(self, role: Role, store: RedisStore, writer: Writer) -> None:
         self._role, self._deployment, self._store, self._writer = role, role.deployment, store, writer

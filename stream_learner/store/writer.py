@@ -14,7 +14,7 @@ from stream_learner.store.redis_store import Head, RedisStore
 
 _MOST_DELTAS = 100
 _SMALL_CHAIN_BYTES = 4 << 20
-_UNMIRRORED_VERSIONS = 100  # more than can have been committed after the last one that Kafka heard of
+_UNMIRRORED_VERSIONS = 100  # allows for those that were committed after the last one that Kafka heard of
 
 
 class TrainerStats(NamedTuple):
@@ -49,7 +49,7 @@ class Writer:
         self._damaged_base: CheckpointRef | None = None
 
     def acquire(self, force: bool = False) -> bool:
-        """Try to take the lease, and read the head to build on. The next commit is a base, unless `continue_from`."""
+        """Try to take the lease, and read the head. The next commit is a base, unless `continue_from` is called."""
         if not self.lease.acquire(force):
             return False
         self.head, self._history, self._delta_from = self._store.head(), self._store.history(), None
@@ -88,7 +88,7 @@ class Writer:
         return self.send(self.prepare(pipeline, position, TrainerStats(), command))
 
     def prepare(self, pipeline: Pipeline, position: Position, stats: TrainerStats, command: str = "") -> PreparedCommit:
-        """Copy what has changed in the pipeline, as the next version. `command` names one that replaced the model."""
+        """Copy what has changed in the pipeline as the next version. `command` names any that replaced the model."""
         parent = self.head
         # Counted before it is sent: a commit whose reply is lost may have been served.
         version = self._highest_version = max(self._highest_version, parent.version if parent else 0) + 1

@@ -37,7 +37,7 @@ class JoinedFeed(Feed):
     ) -> None:
         self._label, self._decoder = label, decoder
         super().__init__(role, stack, offsets)
-        self._wait, self._early = (label.wait or 0) * 1000, label.early * 1000  # all times here are in milliseconds
+        self._wait, self._early = (label.wait or 0) * 1000, label.early * 1000  # in milliseconds, like the times
         self.label_floor = floor
         self._table = LabelTable(label, -math.inf if floor is None else floor)
         self._times = EventTimes(self._queues)
