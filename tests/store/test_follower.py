@@ -7,8 +7,7 @@ import pytest
 from harness import streams
 from harness.rig import wait_for
 from harness.streams import snapshot
-from stream_learner import Follower, StreamLearnerError
-from stream_learner.checkpoints.format import Checkpoint
+from stream_learner import Follower, Pipeline, StreamLearnerError
 from stream_learner.store import writer
 from stream_learner.store.writer import TrainerStats
 from tests.support.training import Training
@@ -102,7 +101,7 @@ def test_it_serves_no_empty_model_and_takes_its_address_from_the_environment(rig
 
 def test_an_unforeseen_error_is_reported_and_does_not_end_the_following(follower, training, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "apply", lambda *_: 1 / 0)
+        patch.setattr(Pipeline, "apply", lambda *_: 1 / 0)
         training.commit()
         assert "ZeroDivisionError" in wait_for(lambda: follower.problem)
     wait_for(lambda: (follower.version, follower.problem) == (2, None))
