@@ -13,10 +13,10 @@ from pydantic import Field
 
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.state import State, Table
+from stream_learner.core.state import Table
 from stream_learner.features.encoded import Encoded, Layout, event_span
 from stream_learner.features.scaling import clipped
-from stream_learner.learners.base import Horizon, Learner, Legend
+from stream_learner.learners.base import DescribeContext, Horizon, Learner
 from stream_learner.tasks.labels import Targets
 
 _Z, _N = range(2)
@@ -80,12 +80,8 @@ class Ftrl(Learner):
     tasks = frozenset({"binary"})
 
     def __init__(self, settings: FtrlSettings, layout: Layout) -> None:
-        self.settings, self.layout = settings, layout
-        self._table = Table.zeros(layout.slots + len(layout.numbers) + 1, 2, np.float64)
-
-    @property
-    def state(self) -> State:
-        return {"table": self._table}
+        super().__init__(settings, layout)
+        self._table = self.state.table("table", layout.slots + len(layout.numbers) + 1, 2)
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
         most_features = len(events.hashed.slots) + len(self.layout.numbers) + 1
@@ -96,6 +92,6 @@ class Ftrl(Learner):
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self.learn(events, Targets.none(events.size, 2))
 
-    def describe(self, legend: Legend) -> dict[str, Any]:
+    def describe(self, context: DescribeContext) -> dict[str, Any]:
         weights_in_use = np.count_nonzero(np.abs(self._table.rows[:, _Z]) > self.settings.l1)
         return {"events_learned": int(self._table.clock[0]), "weights_in_use": int(weights_in_use)}

@@ -68,11 +68,10 @@ def length(axis: Axis) -> int:
     return len(axis) if isinstance(axis, tuple) else axis
 
 
-def slots_in(axis: Axis) -> Slots | None:
-    """Return the hashed part of an axis, if it has one."""
-    if isinstance(axis, Concat | Grid):
-        return next(filter(None, map(slots_in, axis.parts)), None)
-    return axis if isinstance(axis, Slots) else None
+def slots_in(*axes: Axis) -> Slots | None:
+    """Return the hashed part of some axes, if they have one."""
+    found = (slots_in(*axis.parts) if isinstance(axis, Concat | Grid) else axis for axis in axes)
+    return next((axis for axis in found if isinstance(axis, Slots)), None)
 
 
 def align(new: Axis, old: Axis) -> Pairs:

@@ -39,10 +39,6 @@ class ChangedRows(NamedTuple):
     other_events: int
 
     @property
-    def places(self) -> Array:
-        return self.indices
-
-    @property
     def is_contested(self) -> Array:
         """For each row, whether another trainer has changed it too."""
         return self.stored.stamps[self.indices] > self.base.clock
@@ -53,9 +49,6 @@ class ChangedRows(NamedTuple):
         self.stored.rows[indices] = rows[kept]
         self.stored.stamps[indices] = self.own_stamps[kept] + self.other_events
         self.stored.clock[0] += self.own_events
-
-
-Rows = ChangedRows
 
 
 class MergeSides(NamedTuple):

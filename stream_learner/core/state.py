@@ -38,11 +38,6 @@ class Table(NamedTuple):
         """Return the indices of the rows that changed after a tick."""
         return np.flatnonzero(self.stamps > tick)
 
-    def copy_rows(self, here: Array, other: "Table", there: Array) -> None:
-        used = other.stamps[there] > 0
-        self.rows[here[used]], self.stamps[here[used]] = other.rows[there[used]], other.stamps[there[used]]
-        self.clock[:] = other.clock
-
     def copy_from(self, source: "Table", since: int = 0) -> None:
         """Make this table equal another of the same shape, given that they were equal at the tick `since`."""
         index = np.flatnonzero(np.maximum(source.stamps, self.stamps) > since)
@@ -61,19 +56,6 @@ class Table(NamedTuple):
         self.rows[rows, columns] = value
         self.stamps[rows] = np.where(self.stamps[rows] > 0, self.stamps[rows], max(self.clock[0], 1))
 
-    def repeat_slots(self, slots: int, old: "Table", old_slots: int, spill: int = 0) -> None:
-        """Take over a table's hashed rows. A slot is the low bits of a hash, so with more slots the old rows repeat.
-
-        Where a class's row is the slot plus its index, `spill` more rows follow the last slot. In the larger table
-        those fall on the first rows of the next copy. Of two such rows in use, the one that changed last stays.
-        """
-        used = np.flatnonzero(old.stamps[: old_slots + spill])
-        used, sources = used[np.argsort(old.stamps[used])], np.full(slots + spill, -1)
-        sources[np.add.outer(used, np.arange(0, slots, old_slots))] = used[:, None]
-        self.copy_rows(np.flatnonzero(sources >= 0), old, sources[sources >= 0])
-        if slots > old_slots:
-            self.clock[GROWN_AT], self.clock[FORMER_SLOTS] = old.clock[0], old.clock[FORMER_SLOTS] or old_slots
-
     def load(self, slots: int) -> float:
         """Return the share of the first `slots` rows that are in use. A row's unchanged copies count once."""
         stamps, former = self.stamps[:slots], self.clock[FORMER_SLOTS]
@@ -84,8 +66,6 @@ class Table(NamedTuple):
 
 
 State: TypeAlias = Mapping[str, Array | Table]
-
-
 Record = TypeVar("Record", bound=NamedTuple)
 
 
@@ -138,19 +118,19 @@ class DeclaredState(dict[str, Any]):
     def carry_over(self, old: "DeclaredState") -> bool:
         """Copy each old value to the position that stands for the same thing here, and say whether that was possible.
 
-        It is not with fewer hashed slots. Positions that are new keep their values, and so do those that pair with
-        a table's row that was never written. `old` must have all the names that this state has.
+        It is impossible with fewer hashed slots than before. Positions that are new keep their values, and so do the
+        rows of a table that were never written. `old` must have all the names that this state has.
         """
         grown = []
         for name, value in self.items():
-            axes = list(zip(self.axes(name), old.axes(name), strict=True))
-            for slots, old_slots in (map(slots_in, axis) for axis in axes):
-                if slots and old_slots and slots.shares_tokens(old_slots):
-                    if slots.count < old_slots.count:
-                        return False
-                    if slots.count > old_slots.count and isinstance(value, Table):
-                        grown.append((value.clock, old_slots.count))
-            pairs = [align(*axis) for axis in axes]
+            axes, old_axes = self.axes(name), old.axes(name)
+            slots, old_slots = slots_in(*axes), slots_in(*old_axes)
+            if slots and old_slots and slots.shares_tokens(old_slots):
+                if slots.count < old_slots.count:
+                    return False
+                if slots.count > old_slots.count and isinstance(value, Table):
+                    grown.append((value.clock, old_slots.count))
+            pairs = [align(axis, old_axis) for axis, old_axis in zip(axes, old_axes, strict=True)]
             if isinstance(value, Table):
                 value.take_rows(old[name], *pairs)
             else:

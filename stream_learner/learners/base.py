@@ -53,9 +53,6 @@ class DescribeContext(NamedTuple):
     scale: Scaled  # the present scale of the numbers, as of one event
 
 
-Legend = DescribeContext
-
-
 class Learner(ABC):
     """A model that learns from whole batches, with the result of learning their events one by one.
 
@@ -76,13 +73,10 @@ class Learner(ABC):
     tasks: ClassVar[frozenset[str]]  # those it can do: of binary, multiclass and regression, or else clustering
     state_version = 1  # raise it when the names, shapes or meaning of `state` change, and write `upgrade_state`
 
-    class_count = 0
-    state: Any
-
     def __init__(self, settings: Any, layout: Layout) -> None:
         """Call this first in a subclass, and then declare the state, in sizes taken from `layout`."""
         self.settings, self.layout = settings, layout
-        self.state = DeclaredState()
+        self.state, self.class_count = DeclaredState(), 0
 
     @classmethod
     def build(cls, settings: Any, layout: Layout) -> "Learner":

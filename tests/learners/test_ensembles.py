@@ -15,22 +15,22 @@ REGRESSION = {"field": "y", "task": "regression"}
 
 
 @pytest.fixture
-def lessons(monkeypatch):
+def calls(monkeypatch):
     """The weights that each member of naive Bayes was given, and its answers."""
     found, learn = [], NaiveBayes.learn
 
-    def note(self, events, targets):
+    def record(self, events, targets):
         found.append((np.where(np.isfinite(targets.values), targets.weights, 0), learn(self, events, targets)))
         return found[-1][1]
 
-    monkeypatch.setattr(NaiveBayes, "learn", note)
+    monkeypatch.setattr(NaiveBayes, "learn", record)
     return found
 
 
-def test_bagging_gives_independent_poisson_counts_and_answers_with_the_mean(lessons):
+def test_bagging_gives_independent_poisson_counts_and_answers_with_the_mean(calls):
     events = streams.events(400)
     scores = streams.pipeline("bagging", of=BAYES, members=40, resampling=1).learn(events).score
-    counts, answers = map(np.array, zip(*lessons, strict=True))
+    counts, answers = map(np.array, zip(*calls, strict=True))
     assert np.bincount(counts.ravel().astype(int))[:4] / counts.size == pytest.approx(
         poisson(1).pmf(range(4)), abs=0.01
     )
@@ -38,10 +38,10 @@ def test_bagging_gives_independent_poisson_counts_and_answers_with_the_mean(less
     np.testing.assert_allclose(scores, answers[:, :, 1].mean(axis=0))
 
 
-def test_boosting_weighs_misses_and_hits_alike_for_the_next_member(lessons):
+def test_boosting_weighs_misses_and_hits_alike_for_the_next_member(calls):
     events = streams.events(3000)
     streams.pipeline("boosting", of=BAYES, members=2).learn(events)
-    (first, answers), (second, _) = (map(np.concatenate, zip(*lessons[m::2], strict=True)) for m in (0, 1))
+    (first, answers), (second, _) = (map(np.concatenate, zip(*calls[m::2], strict=True)) for m in (0, 1))
     misses = np.where([event["y"] == "yes" for event in events], answers[:, 0], answers[:, 1])
     assert set(first) == {1}
     assert second[500:].mean() == pytest.approx(1, abs=0.03)

@@ -104,10 +104,6 @@ class PlattScaling:
         """Give classes that were added in a migration almost no probability, until they come."""
         self._offsets[classes, _OFFSET] = UNSEEN_MARGIN
 
-    def inherit(self, old: Any, change: Any) -> None:  # OLD NAME
-        self.state.carry_over(old.state)
-        self.mark_unseen(change.added_classes)
-
     def describe(self, classes: list[str]) -> dict[str, Any]:
         offsets = dict(zip(classes, self._offsets[:, _OFFSET].tolist(), strict=False))
         return {"slope": float(self._slope[_SLOPE]), "offsets": offsets}

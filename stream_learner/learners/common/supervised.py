@@ -24,18 +24,12 @@ def check_size(size: int, kind: str, settings: str) -> None:
 class Supervised(Learner):
     """A learner of labels. It predicts by calling `learn` without targets, so a subclass need not write `predict`."""
 
-    @property
-    def _classes(self) -> int:
-        return self.class_count
-
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self.learn(events, Targets.none(events.size, self.class_count))
 
     def blank_answers(self, targets: Targets) -> Array:
         """Return zeros in the shape of what `learn` returns."""
         return np.zeros((len(targets.values), max(self.class_count, 1)))
-
-    _blank_answers = blank_answers
 
 
 class HorizonLearner(Supervised):

@@ -17,12 +17,17 @@ from stream_learner.tasks.labels import Targets
 
 
 class BaggingSettings(EnsembleSettings):
+    """The settings of `kind: bagging`. `resampling` is the mean of the Poisson counts."""
+
     resampling: float = Field(default=4.0, gt=0, le=20)
 
 
 @kernel
 def _resample(targets: Targets, mean: float, seed: int, learned: int, values: Array, weights: Array) -> None:
-    """Every member gets the stream's first event, so that none answers from nothing while others know something."""
+    """Write one member's targets, with each weight multiplied by a Poisson count.
+
+    Every member gets the stream's first event, so that none answers from nothing while the others know something.
+    """
     for event in range(len(values)):
         values[event], weights[event] = np.nan, 0.0
         if np.isfinite(targets.values[event]):
@@ -33,20 +38,22 @@ def _resample(targets: Targets, mean: float, seed: int, learned: int, values: Ar
 
 
 class Bagging(Ensemble):
+    """An ensemble whose members learn different resamplings of the stream, and whose answer is their mean."""
+
     Settings = BaggingSettings
     tasks = frozenset({"binary", "multiclass", "regression"})
-    _settings: BaggingSettings
+    settings: BaggingSettings
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
-        total = sum(member.learn(events, self._sample(targets, index)) for index, member in enumerate(self._members))
+        total = sum(member.learn(events, self._resampled(targets, index)) for index, member in enumerate(self.members))
         self._count(targets)
-        return np.divide(total, len(self._members))
+        return np.divide(total, len(self.members))
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return np.divide(sum(member.predict(events, horizon) for member in self._members), len(self._members))
+        return np.divide(sum(member.predict(events, horizon) for member in self.members), len(self.members))
 
-    def _sample(self, targets: Targets, member: int) -> Targets:
+    def _resampled(self, targets: Targets, member: int) -> Targets:
         values, weights = np.empty((2, len(targets.values)))
-        seed = self._settings.seed + (member << 32)
-        _resample(targets, self._settings.resampling, seed, int(self._learned[0]), values, weights)
+        seed = self.settings.seed + (member << 32)
+        _resample(targets, self.settings.resampling, seed, int(self._learned[0]), values, weights)
         return Targets(values, targets.classes, weights)

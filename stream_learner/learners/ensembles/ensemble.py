@@ -1,4 +1,4 @@
-"""What bagging and boosting share: members of one kind, each taught whole batches with weights of its own."""
+"""What bagging and boosting share: members of one kind, each of which learns whole batches with its own weights."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -8,17 +8,19 @@ from pydantic import Field, field_validator
 
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.jit import Array
-from stream_learner.core.state import State
+from stream_learner.core.state import DeclaredState, state_bytes
 from stream_learner.features.encoded import Layout
-from stream_learner.learners.base import Learner, Legend
+from stream_learner.learners.base import DescribeContext, Learner, upgrade_part
 from stream_learner.learners.common.supervised import Supervised, check_size
-from stream_learner.learners.inheritance import Overlap, copy_arrays
+from stream_learner.learners.inheritance import LayoutChange
 from stream_learner.learners.registry import AnyLearnerSettings, learner_class
 from stream_learner.tasks.clustering import Clustering
 from stream_learner.tasks.labels import Targets
 
 
 class EnsembleSettings(LearnerSettings):
+    """The settings that bagging and boosting share. `of` has those of the members."""
+
     of: AnyLearnerSettings = Field(default={"kind": "tree"}, validate_default=True)
     members: int = Field(default=10, ge=1, le=100)
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -39,7 +41,7 @@ class EnsembleSettings(LearnerSettings):
 
 
 def _member(settings: EnsembleSettings, index: int, layout: Layout) -> Learner:
-    """Where the kind has a seed, each member gets another."""
+    """Build one member. Where its kind has a seed, each member gets another."""
     own = settings.of
     if (seed := getattr(own, "seed", None)) is not None:
         own = own.model_copy(update={"seed": (seed + settings.seed * settings.members + index) % 2**32})
@@ -47,45 +49,53 @@ def _member(settings: EnsembleSettings, index: int, layout: Layout) -> Learner:
 
 
 class Ensemble(Supervised):
-    def __init__(self, settings: EnsembleSettings, layout: Layout) -> None:
-        self._settings, self._members = settings, [_member(settings, 0, layout)]
-        size = settings.members * self._members[0].most_bytes(layout.classes)
-        check_size(size, settings.kind, "members, features.bits or label.max_classes")
-        self._members += [_member(settings, index, layout) for index in range(1, settings.members)]
-        self._learned = np.zeros(1, np.int64)
-        self._own: dict[str, Array] = {"events_learned": self._learned}
+    """Several learners of one kind. Each member's state is stored under its index, and has the kind's version."""
 
-    @property
-    def state(self) -> State:
-        return self._own | {
-            f"{index}/{name}": value
-            for index, member in enumerate(self._members)
-            for name, value in member.state.items()
-        }
+    def __init__(self, settings: EnsembleSettings, layout: Layout) -> None:
+        super().__init__(settings, layout)
+        first = _member(settings, 0, layout)
+        size = settings.members * first.most_bytes(layout.classes)
+        check_size(size, settings.kind, "members, features.bits or label.max_classes")
+        self.members = [first, *(_member(settings, index, layout) for index in range(1, settings.members))]
+        self.state_version = first.state_version
+        self._own_state = DeclaredState()
+        self._learned = self._own_state.zeros("events_learned", 1, dtype=np.int64)
+        self._gather_state()
+
+    def _gather_state(self) -> None:
+        self.state.include(self._own_state)
+        for index, member in enumerate(self.members):
+            self.state.include(member.state, f"{index}/")
 
     def _count(self, targets: Targets) -> None:
         self._learned += np.count_nonzero(np.isfinite(targets.values))
 
     def reserve_classes(self, count: int) -> None:
-        super().reserve_classes(count)
-        for member in self._members:
-            member.reserve_classes(count)
+        if count != self.class_count:
+            super().reserve_classes(count)
+            for member in self.members:
+                member.reserve_classes(count)
+            self._gather_state()  # a member may have declared a larger one
 
     def anneal(self, share: float) -> None:
-        for member in self._members:
+        for member in self.members:
             member.anneal(share)
 
     def most_bytes(self, classes: int) -> int:
-        own = sum(array.nbytes for array in self._own.values())
-        return own + sum(member.most_bytes(classes) for member in self._members)
+        return state_bytes(self._own_state) + sum(member.most_bytes(classes) for member in self.members)
 
-    def describe(self, legend: Legend) -> dict[str, Any]:
-        return {"events_learned": int(self._learned[0]), "of": self._settings.of.kind, "members": len(self._members)}
+    def describe(self, context: DescribeContext) -> dict[str, Any]:
+        return {"events_learned": int(self._learned[0]), "of": self.settings.of.kind, "members": len(self.members)}
 
-    def inherit(self, old: Self, overlap: Overlap) -> bool:
-        alike = [(model._settings.of.kind, list(map(type, model._members))) for model in (self, old)]
-        pairs = zip(self._members, old._members, strict=True)
-        if alike[0] != alike[1] or not all(member.inherit(before, overlap) for member, before in pairs):
-            return False
-        copy_arrays(self._own, old._own)
-        return True
+    def inherit(self, old: Self, change: LayoutChange) -> bool:
+        return (
+            (self.settings.of.kind, self.settings.members) == (old.settings.of.kind, old.settings.members)
+            and type(self.members[0]) is type(old.members[0])  # the solvers of one kind differ
+            and all(member.inherit(before, change) for member, before in zip(self.members, old.members, strict=True))
+            and self._own_state.carry_over(old.state)
+        )
+
+    def upgrade_state(self, arrays: dict[str, Array], version: int) -> dict[str, Array]:
+        for index, member in enumerate(self.members):
+            arrays = upgrade_part(member, arrays, f"{index}/", version)
+        return arrays

@@ -139,7 +139,7 @@ class Knn(Supervised):
         self._token_columns = settings.token_columns if layout.namespaces else 0
         check_size(settings.window * (8 * numbers + 4 * self._token_columns), "knn", "window or token_columns")
         self._scaler = TargetScaler(MULTICLASS if layout.classes else REGRESSION)
-        self.state.update(self._scaler.state)
+        self.state.include(self._scaler.state)
         self._window = EventWindow.declare(self.state, settings.window, metric, numbers, self._token_columns)
         self._voting = _Voting(
             class_weights=self.state.zeros("class_weights", layout.classes),

@@ -26,13 +26,13 @@ def _cosine(turns: np.float32) -> np.float32:
 
 
 @inline
-def transform(frequencies: Array, z: Array, limit: float, folded: Folded, filled: int, out: Array) -> None:
+def transform(frequencies: Array, z: Array, limit: float, folded: Folded, out: Array) -> None:
     """Write an event's Fourier features. A missing number counts as zero, and others are clipped at `limit`."""
     fill(out, 0.0)
     for field in range(len(z)):
         if not np.isnan(z[field]):
             add_scaled(out, min(max(z[field], -limit), limit), frequencies[field], len(out))
-    for column in folded.columns[:filled]:
+    for column in folded.columns:
         add_scaled(out, folded.values[column], frequencies[len(z) + column], len(out))
     phases, height = frequencies[-1], np.float32(math.sqrt(2 / len(out)))
     for index in range(len(out)):

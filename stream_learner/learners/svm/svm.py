@@ -24,7 +24,7 @@ from stream_learner.features.scaling import CLIP
 from stream_learner.learners.base import DescribeContext, Learner
 from stream_learner.learners.common import adagrad
 from stream_learner.learners.common.calibrated import CalibratedClassifier
-from stream_learner.learners.common.folding import Folded, fold, unfold
+from stream_learner.learners.common.folding import Folded, clear, fold_tokens
 from stream_learner.learners.common.platt import PlattScaling
 from stream_learner.learners.common.supervised import Supervised
 from stream_learner.learners.inheritance import LayoutChange
@@ -140,9 +140,9 @@ def _run(model: _Model, events: Encoded, targets: Targets, work: _Workspace, mar
         z, target, classes = events.numbers.z[event], targets.values[event], targets.classes[event]
         row = sparse_row(model.shape, events.hashed, event, z, work.slots, work.values)
         if len(work.fourier_features):
-            filled = fold(events.hashed, event, work.folded)
-            fourier.transform(model.frequencies, z, limit, work.folded, filled, work.fourier_features)
-            unfold(work.folded, filled)
+            tokens = fold_tokens(events.hashed, event, work.folded)
+            fourier.transform(model.frequencies, z, limit, tokens, work.fourier_features)
+            clear(tokens)
         is_learned, loss, total_weight = np.isfinite(target), 0.0, 0.0
         if is_learned:
             classes = max(classes, int(target) + 1)

@@ -1,3 +1,0 @@
-from stream_learner.learners.common.platt import PlattScaling
-
-Calibration = PlattScaling  # OLD NAME
