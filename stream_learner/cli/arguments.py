@@ -1,9 +1,9 @@
 """The arguments and options that several commands share, and the checks of their paths."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
@@ -30,9 +30,8 @@ Passes = Annotated[int, typer.Option(min=1, help="How often to learn the events,
 Shuffle = Annotated[bool, typer.Option("--shuffle", help="Learn in a random order, new in each pass.")]
 InOrder = Annotated[bool, typer.Option("--in-order", help="Do not shuffle a file that is sorted by its label.")]
 Seed = Annotated[int, typer.Option(min=0, help="For shuffling and splitting.")]
-Tolerance = Annotated[
-    float, typer.Option(min=0, max=1, help="Stop once passes lower the loss by less than this share.")
-]
+_TOLERANCE_HELP = "Stop once passes lower the loss by less than this share."
+Tolerance = Annotated[float, typer.Option(min=0, max=1, help=_TOLERANCE_HELP)]
 
 _FILE_OPTIONS = {  # the type, the default and the help of each
     "separator": (str | None, None, "Between cells: one character, or tab."),
@@ -53,13 +52,12 @@ def reads_a_file(command: Callable[..., None]) -> Callable[..., None]:
         given |= {name: _SPELLED_OUT.get(given[name], given[name]) for name in ("separator", "quote")}
         command(FileOptions(**given), **arguments)
 
-    parameters = list(inspect.signature(command).parameters.values())[1:]
+    # Typer finds a command's options in its signature.
+    parameters = list(signature(command).parameters.values())[1:]
     for name, (kind, default, text) in _FILE_OPTIONS.items():
         annotation = Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the file")]  # type: ignore[valid-type]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        )
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    with_options.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options
 

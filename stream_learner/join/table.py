@@ -11,7 +11,7 @@ import numpy as np
 from stream_learner.config.label import Label
 from stream_learner.core import limits
 from stream_learner.core.errors import StreamLearnerError
-from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.jit import Array, inline, kernel, signed
 from stream_learner.events.rejections import Unreadable
 from stream_learner.events.values import as_number
 from stream_learner.join.decoder import JoinColumns
@@ -115,7 +115,7 @@ def _earliest(table: _Table, key: np.uint64, start: float, end: float) -> int:
     Rows are visited newest first, so of two in one partition with one time, the lower offset wins.
     """
     rows, best = table.rows, -1
-    row = int(np.int64(table.buckets[_bucket(table.buckets, key)]))  # Numba's int() alone would keep 32 bits
+    row = signed(table.buckets[_bucket(table.buckets, key)])
     while row >= 0:
         if rows.keys[row] == key and start <= rows.times[row] <= end:
             order = rows.times[row], rows.partitions[row]

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import itertools
 import json
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from harness import streams
 from harness.streams import snapshot
 from stream_learner import Pipeline
+from stream_learner.events.files.rows import end_of_rows
 from stream_learner.pipeline.config import load_config
 
 FEATURES = {"number": ["a", "price.idx"], "category": ["site"], "text": ["query"]}
@@ -45,6 +47,7 @@ FORMS = {
     "padded-title.csv": "Clicks in March,,,,\n,,,,\n" + table(),
     "empty-rows.csv": "".join(["\n", *LINES[:5], "\n", ",,,,\n", " \n", *LINES[5:], ",,,,\n\n"]),
     "header-case.csv": table(header=[" A", "Price.IDX ", "SITE", "Query", " Y "]),
+    "spaced-header.csv": "".join(['a, "price.idx", "site", "query", "y"\n', *LINES[1:]]),
     "row-names.csv": table([[index, *row] for index, row in enumerate(ROWS)], ["", *HEADER]),
     "na.csv": table(cell=lambda value: "NA" if value is None else value),
     "rows-end-with-comma.csv": table([[*row, ""] for row in ROWS], lineterminator="\r\n"),
@@ -257,3 +260,11 @@ def test_repetitive_parquet_text_and_a_long_row_give_the_clean_result(tmp_path, 
         assert snapshot(Pipeline.load(tmp_path / "model")) == snapshot(expected)
         assert json.loads(cli("train", config, path, "--shuffle", "--json").out)["events_learned"] == len(events)
         assert "query" in cli("init", path, "--label", "y").out
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_pipe_is_cut_only_after_a_whole_row(width):
+    rows = [b'a,5" nail\r\n', b"\n", b'"x,\n""y""\n",\xe9\n', b'1;"2\n",3\n', b'""\n']
+    data, ends = b"".join(rows), [0, *itertools.accumulate(map(len, rows))]
+    for size in range(len(data) + 1):
+        assert end_of_rows(data[:size], ",;", '"', width) == max(end for end in ends if end <= size)

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import streams
+from stream_learner.offline.fitting.selection import not_zero
 
 HOSTILE = "<script>$x^$</script>--><b>"
 MARKUP = ["</script><b>%{x}&amp;$y$'", "<a href='//a.test'>x</a>"]
@@ -55,6 +56,11 @@ def test_reports_hold_their_charts_and_users_text_stays_text(command, write, cli
     ]
     command("validate", config, path, "--grid", "lambda=0,1", "--report", report)
     assert charts_of(report) == ["Cross-validation"]
+
+
+def test_top_coefficients_rank_each_feature_by_its_largest_class():
+    by_class = {"one": {"a": 0.1, "b": 2.0, "c": 0.0}, "other": {"a": -3.0, "b": 1.0, "c": 0.0}}
+    assert list(not_zero(by_class).items()) == [("a", -3.0), ("b", 2.0)]
 
 
 def test_a_browser_draws_a_report_offline_with_names_as_they_are(command, write, report, tool):

@@ -121,9 +121,8 @@ class DelimitedFile:
             if "UTF8" in str(error):
                 raise UnicodeError from None
             if "straddl" in str(error):
-                raise DataError(
-                    f"{self._name} has an unclosed quote, or a row of over {_BLOCK_BYTES >> 20} MiB"
-                ) from None
+                limit = f"{_BLOCK_BYTES >> 20} MiB"
+                raise DataError(f"{self._name} has an unclosed quote, or a row of over {limit}") from None
             if "Empty CSV" not in str(error):
                 raise DataError(f"cannot read {self._name}: {error}") from None
         if ragged:
@@ -149,19 +148,16 @@ class DelimitedFile:
     ) -> pa.Table:
         """Keep the wanted columns of a block, trimmed and with numbers parsed, and drop its blank rows."""
         trimmed = {name: self._trimmed(name, block[name]) for name in self.names}
-        for spare in self._all_names[len(self.names) :]:
-            is_filled = pc.not_equal(pc.ascii_trim_whitespace(block[spare]).fill_null(""), "")
-            problems = pc.if_else(
-                is_filled, f"the row has {len(self._all_names)} cells, not {len(self.names)}", problems
-            )
+        if (width := len(self._all_names)) > len(self.names):  # each row ends with a spare cell, which must be empty
+            is_filled = pc.not_equal(pc.ascii_trim_whitespace(block[width - 1]).fill_null(""), "")
+            problems = pc.if_else(is_filled, f"the row has {width} cells, not {width - 1}", problems)
         can_be_blank = pa.scalar(len(self.names) > 1)  # in a single column, an empty cell is a missing value
         is_blank = pc.and_(pc.is_null(problems), can_be_blank)
         for column in trimmed.values():
             if pc.any(is_blank).as_py():
                 is_blank = pc.and_(is_blank, pc.equal(column.fill_null(""), ""))
-        table = pa.table(
-            {name: self._as_numbers(name, trimmed[name]) if name in numbers else trimmed[name] for name in columns}
-        )
+        parsed = {name: self._as_numbers(name, trimmed[name]) for name in columns if name in numbers}
+        table = pa.table({name: trimmed[name] for name in columns} | parsed)
         if digests:  # of the text, since a number column is parsed in some blocks and not in others
             table = with_digests(table, trimmed)
         if problems.null_count < len(problems):

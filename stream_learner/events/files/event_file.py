@@ -86,9 +86,8 @@ class EventFile(ExitStack):
                 import pyarrow.parquet
 
                 texts = _repetitive_texts(pyarrow.parquet.read_metadata(self._path))
-                self._parquet = self.enter_context(
-                    pyarrow.parquet.ParquetFile(self._path, pre_buffer=False, read_dictionary=texts)
-                )
+                self._parquet = pyarrow.parquet.ParquetFile(self._path, pre_buffer=False, read_dictionary=texts)
+                self.enter_context(self._parquet)
             elif start.startswith(b"PK\x03\x04"):
                 raise DataError(f"{self.name} is a workbook or a zip archive; save or unpack it as CSV")
             elif not (self._is_array or opening.startswith("{") or has_json_suffix):
@@ -166,15 +165,13 @@ class EventFile(ExitStack):
 
     def _json_records(self) -> Iterator[list[bytes]]:
         with self._open() as stream:
-            lines: Any = stream
             if self._options.codec != "utf-8-sig":
-                lines = io.BufferedReader(
-                    pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8")
-                )
+                recoded = pa.transcoding_input_stream(pa.input_stream(stream), self._options.codec, "utf-8")
+                stream = io.BufferedReader(recoded)
             if self._is_array:
-                yield self._array_items(lines.read())
+                yield self._array_items(stream.read())
                 return
-            while chunk := lines.readlines(_CHUNK_BYTES):
+            while chunk := stream.readlines(_CHUNK_BYTES):
                 if chunk[0].startswith((b"\xff\xfe", b"\xfe\xff")):
                     raise UnicodeError
                 yield list(filter(None, map(bytes.strip, chunk)))

@@ -95,8 +95,9 @@ def with_coefficients(found: list[Trial], config: ModelConfig, source: Source, s
 def not_zero(coefficients: dict[str, Any]) -> dict[str, float]:
     """Return the coefficients other than 0, largest first. With several classes, a feature has its largest one."""
     by_class = [value for value in coefficients.values() if isinstance(value, dict)] or [coefficients]
-    pairs = sorted((pair for values in by_class for pair in values.items() if pair[1]), key=lambda pair: abs(pair[1]))
-    return dict(reversed(dict(pairs).items()))
+    pairs = [pair for values in by_class for pair in values.items() if pair[1]]
+    largest = dict(sorted(pairs, key=lambda pair: abs(pair[1])))  # a feature's last value is the one that stays
+    return dict(sorted(largest.items(), key=lambda pair: -abs(pair[1])))
 
 
 def choose(found: list[Trial], most_features: int | None) -> Trial:

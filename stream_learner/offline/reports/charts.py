@@ -17,6 +17,7 @@ _POINTS, _BARS, _CLASSES, _NAMED_LINES = 500, 15, 20, 8
 _LABEL_LENGTH, _HOVER_LENGTH = 28, 50
 _COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #7f7f7f #bcbd22 #17becf".split()  # noqa: SIM905
 _BLUE, _ORANGE, _GREY = _COLOURS[0], _COLOURS[1], "#bbb"
+_BLUES = [[0, "#f7fbff"], [0.5, "#6baed6"], [1, "#08306b"]]
 _COEFFICIENT = "coefficient, on scaled features"
 
 
@@ -103,7 +104,7 @@ def loss_curve(title: str, curve: LossCurve, loss: str) -> Chart:
         {"x": ends, "y": so_far, "line": {"color": _BLUE}, **_in_legend("so far")},
     ]
     top = 1.5 * np.quantile(means, 0.95) or None  # the first losses would flatten the rest
-    return Chart(title, lines, _axis("events"), _axis(loss.replace("_", " "), range=[0, top]))
+    return Chart(title, lines, _axis("events", rangemode="tozero"), _axis(loss.replace("_", " "), range=[0, top]))
 
 
 def confusion(table: dict[str, dict[str, int]]) -> Chart:
@@ -112,7 +113,7 @@ def confusion(table: dict[str, dict[str, int]]) -> Chart:
     classes = [truth for truth in table if truth in commonest]
     counts = np.array([[table[truth][choice] for choice in classes] for truth in classes])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    cells = {"type": "heatmap", "z": shares, "zmin": 0, "zmax": 1, "colorscale": [[0, "#f7fbff"], [1, "#08306b"]]}
+    cells = {"type": "heatmap", "z": shares, "zmin": 0, "zmax": 1, "colorscale": _BLUES}
     cells |= {"text": [list(map(short, row)) for row in counts.tolist()], "hoverinfo": "text", "showscale": False}
     if len(classes) <= 10:
         cells |= {"texttemplate": "%{text}", "textfont": {"size": 11 if len(classes) <= 4 else 8}}
@@ -121,6 +122,7 @@ def confusion(table: dict[str, dict[str, int]]) -> Chart:
 
 
 def bars(title: str, largest_first: dict[str, float], unit: str = _COEFFICIENT) -> Chart:
+    """Draw the first values as bars, with the negative ones in another colour."""
     names, values = list(largest_first)[:_BARS], list(largest_first.values())[:_BARS]
     colours = [_BLUE if value > 0 else _ORANGE for value in values]
     trace = {"type": "bar", "orientation": "h", "x": values, "marker": {"color": colours}, "showlegend": False}
@@ -145,7 +147,7 @@ def plane(
 ) -> Chart:
     """Draw `points`, which are rows of x, y and truth, over the `answers` at each y and x of the `grid`.
 
-    Answers and truths are indices of `classes`, or without any names those of clusters, or with None values.
+    Answers and truths are indices into `classes`, which is empty for clusters. With None, they are values.
     """
     x, y, truths = points.T
     background = {"type": "heatmap", "x": grid[0], "y": grid[1], "opacity": 0.3, "showscale": False}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from stream_learner.core.errors import ConfigError
 from stream_learner.events.files.event_file import EventFile
@@ -25,24 +25,19 @@ class LabelledFile(ExitStack):
         self, config: ModelConfig, path: Path, options: FileOptions, labels: Path | None, is_complete: bool
     ) -> None:
         super().__init__()
-        self.config, self._is_complete = config, is_complete
-        self.file = EventFile(path, options, config.known_fields)
-        self._labels = EventFile(labels, options, config.known_fields) if labels else None
+        self.config, self._notes = config, list[str]()
         self._join: FileJoin | None = None
-        self._notes: list[str] = []
-
-    def __enter__(self) -> Self:
-        config, label = self.config, self.config.label
         with ExitStack() as opening:  # which closes the files if any step fails
-            opening.enter_context(self.file)
-            if self._labels:
-                self._join = FileJoin(config, opening.enter_context(self._labels), self._is_complete)
-            label_fields = self._join.fields if self._join else [label.field] if label else []
+            self.file = opening.enter_context(EventFile(path, options, config.known_fields))
+            label_fields = [config.label.field] if config.label else []
+            if labels:
+                label_file = opening.enter_context(EventFile(labels, options, config.known_fields))
+                self._join = FileJoin(config, label_file, is_complete)
+                label_fields = self._join.fields
             self.file.require([*config.features.fields, *label_fields, *filter(None, [config.weight_field])])
             if self._join:
                 self._join.find_outages(self.file.chunks(config.number_fields))
             self.push(opening.pop_all())
-        return self
 
     def chunks(self) -> Iterator[Chunk]:
         """Read the events from the start, with their metadata and any joined labels."""
