@@ -42,6 +42,7 @@ def output_target(link: int, target: float, output: int) -> float:
 
 @inline
 def standardised(target: float, mean: float, deviation: float) -> float:
+    """Return a regression target in deviations from its mean, or 0 while it has no scale."""
     return min(max((target - mean) / deviation, -_FARTHEST), _FARTHEST) if deviation > 0 else 0.0
 
 

@@ -12,7 +12,7 @@ from stream_learner.learners.common.links import standardised
 from stream_learner.tasks.base import MULTICLASS, REGRESSION
 from stream_learner.tasks.labels import Targets
 
-_GUESS, _HAS_GUESS = range(2)
+_GUESS, _HAS_GUESS = range(2)  # in `first_guess`
 
 
 class ScaledTargets(NamedTuple):
@@ -49,6 +49,7 @@ class EventTarget(NamedTuple):
 
 @inline
 def read_target(link: int, targets: ScaledTargets, event: int) -> EventTarget:
+    """Return the target of an event that has one."""
     value = targets.values[event]
     if link == REGRESSION:
         value = standardised(value, targets.means[event], targets.deviations[event])

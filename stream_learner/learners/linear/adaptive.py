@@ -78,8 +78,8 @@ def _run(
     for event in range(len(out)):
         # Answer with the current experts, weighed by the stacker of the horizon that was asked for.
         mean, deviation, floor = targets.means[event], targets.deviations[event], targets.floors[event]
-        outputs, least = targets.outputs[event] if link == MULTICLASS else 1, _least_margin(floor, mean, deviation)
-        row = _features(model, events, event, NEXT, work)
+        outputs = targets.outputs[event] if link == MULTICLASS else 1  # a constant 1 compiles the loops away
+        row, least = _features(model, events, event, NEXT, work), _least_margin(floor, mean, deviation)
         _predict(model, row, NEXT, horizon, outputs, least, work)
         write_answer(link, work.responses, outputs, mean, deviation, out[event])
         out[event, 0] = max(out[event, 0], floor)

@@ -86,11 +86,11 @@ def _dense_row(model: _Model, events: Encoded, event: int, adds_columns: bool, r
             column = first
             while column < _width(model) and model.slots[column - first, 0] != hashed.slots[token]:
                 column += 1
-            if hashed.counts[token] == 0:
+            if hashed.counts[token] == 0:  # the token of a missing value
                 outcome = _INCOMPLETE
             elif column == len(row):
                 outcome = max(outcome, _TOO_WIDE)
-            elif column == _width(model) and adds_columns:
+            elif column == _width(model) and adds_columns:  # a new slot takes the next column
                 model.slots[column - first, 0], model.slots[column - first, 1] = hashed.slots[token], namespace
                 model.counts[_SLOTS] = column - first + 1
             if column < _width(model):
