@@ -15,6 +15,7 @@ lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
 
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(ARGS)

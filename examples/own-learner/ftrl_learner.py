@@ -12,11 +12,14 @@ import numpy as np
 from pydantic import Field
 
 from stream_learner.config.base import LearnerSettings
+from stream_learner.core.axes import Concat, Slots
 from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.core.state import Table
 from stream_learner.features.encoded import Encoded, Layout, event_span
 from stream_learner.features.scaling import clipped
-from stream_learner.learners.base import DescribeContext, Horizon, Learner
+from stream_learner.learners.base import DescribeContext
+from stream_learner.learners.common.supervised import Supervised
+from stream_learner.learners.inheritance import LayoutChange
 from stream_learner.tasks.labels import Targets
 
 _Z, _N = range(2)
@@ -42,10 +45,11 @@ def _features(events: Encoded, event: int, table_size: int, rows: Array, values:
     for index in range(end - start):
         rows[index], values[index] = events.hashed.slots[start + index], events.hashed.values[start + index]
     size, numbers = end - start, events.numbers.z[event]
-    rows[size], values[size] = table_size - 1, 1.0  # the intercept has the last row, and the numbers those before it
     for field, z in enumerate(numbers):
-        rows[size + 1 + field], values[size + 1 + field] = table_size - 2 - field, 0.0 if np.isnan(z) else clipped(z)
-    return size + 1 + len(numbers)
+        rows[size], values[size] = table_size - 1 - len(numbers) + field, 0.0 if np.isnan(z) else clipped(z)
+        size += 1
+    rows[size], values[size] = table_size - 1, 1.0
+    return size + 1
 
 
 @kernel
@@ -73,7 +77,7 @@ def _run(
             table.stamps[rows[index]] = table.clock[0]  # so that the next delta has this row
 
 
-class Ftrl(Learner):
+class Ftrl(Supervised):
     """Logistic regression whose L1 penalty leaves most weights at zero."""
 
     Settings = FtrlSettings
@@ -81,17 +85,20 @@ class Ftrl(Learner):
 
     def __init__(self, settings: FtrlSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self._table = self.state.table("table", layout.slots + len(layout.numbers) + 1, 2)
+        rows = Concat(Slots(layout.slots, layout.namespaces), layout.numbers, 1)  # the last is the intercept's
+        self._table = self.state.table("table", rows, 2)
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
         most_features = len(events.hashed.slots) + len(self.layout.numbers) + 1
-        rows, values, out = np.empty(most_features, np.int64), np.empty(most_features), np.empty((events.size, 2))
+        rows, values, out = np.empty(most_features, np.int64), np.empty(most_features), self.blank_answers(targets)
         _run(self._table, self.settings.rate, self.settings.l1, events, targets, rows, values, out)
         return out
-
-    def predict(self, events: Encoded, horizon: Horizon) -> Array:
-        return self.learn(events, Targets.none(events.size, 2))
 
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         weights_in_use = np.count_nonzero(np.abs(self._table.rows[:, _Z]) > self.settings.l1)
         return {"events_learned": int(self._table.clock[0]), "weights_in_use": int(weights_in_use)}
+
+    def inherit(self, old: "Ftrl", change: LayoutChange) -> bool:
+        """The table's axes let `migrate` keep what was learned when fields or bits change."""
+        is_alike = (self.settings, self.layout.scaling) == (old.settings, old.layout.scaling)
+        return is_alike and self.state.carry_over(old.state)

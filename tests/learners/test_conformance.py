@@ -55,7 +55,7 @@ def hides_state(self, events, targets, learn):
 
 def hoards(self, events, targets, learn):
     out = learn(self, events, targets)
-    self._state = self._state._replace(blends=np.concatenate([self._state.blends, self._state.blends[:1]]))
+    self.state["blends"] = np.concatenate([self.state["blends"], self.state["blends"][:1]])
     return out
 
 
