@@ -7,7 +7,7 @@ import sys
 import typer
 
 from consumers.cli import local, operating, roles, topics, versions
-from stream_learner.cli import commands, learning, validating
+from stream_learner.cli import commands
 from stream_learner.cli.terminal import say
 from stream_learner.core.errors import StreamLearnerError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
 )
-for group in (local, commands, learning, validating, roles, topics, operating, versions):
+for group in (local, commands, roles, topics, operating, versions):
     app.add_typer(group.app)
 
 

@@ -6,13 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stream_learner.cli.arguments import AsJson as AsJson  # OLD NAME
-from stream_learner.cli.arguments import ConfigPath as ConfigPath
-from stream_learner.cli.arguments import DataPath as DataPath
-from stream_learner.cli.arguments import ModelPath as ModelPath
-from stream_learner.cli.arguments import Quiet as Quiet
-from stream_learner.cli.arguments import protect_inputs as protect_inputs
-from stream_learner.cli.arguments import reads_a_file as reads_a_file
 from stream_learner.core.text import printable, short
 
 

@@ -42,5 +42,3 @@ class JoinDecoder:
         all_keys = np.concatenate(keys)
         all_times = np.concatenate(found) if self.has_time else np.zeros(len(all_keys)) + times
         return JoinColumns(all_keys, all_times, labels)
-
-    stamp = decode  # OLD NAME

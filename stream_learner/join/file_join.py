@@ -19,7 +19,7 @@ from stream_learner.join.silences import EventCounts, Span
 from stream_learner.join.table import EVENT_OUTCOMES, MISSING, LabelTable
 from stream_learner.pipeline.config import ModelConfig
 
-_TICKS = 16  # into which the shortest outage is divided to count events
+_BINS = 16  # into which the shortest outage is divided to count events
 
 
 class JoinedEvents(NamedTuple):
@@ -48,14 +48,14 @@ class FileJoin:
         if not self._table.size:
             raise DataError(f"{labels.name} has no label with {' and '.join(map(repr, self.fields))} in a usable form")
         self._label_times = np.sort(np.concatenate(times))
-        self._can_miss_labels = bool(config.label.time) and config.label.missing != "skip"
-        self._complete_until = self._label_times[-1] if self._can_miss_labels and not is_complete else math.inf
+        self._learns_unlabelled = bool(config.label.time) and config.label.missing != "skip"
+        self._complete_until = self._label_times[-1] if self._learns_unlabelled and not is_complete else math.inf
         self._outages: list[Span] = []
         self.rewind()
 
     def find_outages(self, chunks: Iterable[Any]) -> None:
         """Read the events once before they are joined, to find where labels were lost, and where they really end."""
-        if not self._can_miss_labels:
+        if not self._learns_unlabelled:
             return
         events, typical_delay = self._count(chunks)
         # A last label long after the rest may be a heartbeat, or be dated wrongly. If the others go on until the
@@ -68,20 +68,18 @@ class FileJoin:
         finder.examine(LabelTimes([times], times[-1], is_at_end=True, is_final=True), floor=-math.inf)
         self._outages = finder.outages
 
-    survey = find_outages  # OLD NAME
-
     def _count(self, chunks: Iterable[Any]) -> tuple[EventCounts, float]:
         """Count the events by their times, and find the typical delay of a label in milliseconds."""
-        tick, counts, delays = shortest_outage_ms(self._settings) / _TICKS, Counter[float](), []
+        bin_ms, counts, delays = shortest_outage_ms(self._settings) / _BINS, Counter[float](), []
         for chunk in chunks:
             keys, times, _ = self._decoder.decode(chunk)
-            ticks, sizes = np.unique(times[np.isfinite(times)] // tick, return_counts=True)
-            counts.update(dict(zip(ticks.tolist(), sizes.tolist(), strict=True)))
+            bins, sizes = np.unique(times[np.isfinite(times)] // bin_ms, return_counts=True)
+            counts.update(dict(zip(bins.tolist(), sizes.tolist(), strict=True)))
             found = self._table.join(keys, times, math.inf).delays
             delays.append(found[~np.isnan(found)])
         known = np.concatenate([np.empty(0), *delays])
-        typical_delay = max(float(np.median(known)) * 1000 if len(known) else 0, 0) + tick
-        return EventCounts(np.array(list(counts)) * tick, np.array(list(counts.values()))), typical_delay
+        typical_delay = max(float(np.median(known)) * 1000 if len(known) else 0, 0) + bin_ms
+        return EventCounts(np.array(list(counts)) * bin_ms, np.array(list(counts.values()))), typical_delay
 
     def rewind(self) -> None:
         """Reset the counts of events. Call it before each pass over them."""

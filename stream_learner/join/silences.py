@@ -36,6 +36,7 @@ class EventCounts:
         self._times, self._totals = times[order], np.r_[0, np.cumsum(counts[order])]
 
     def within(self, start: float, end: float) -> float:
+        """Count the events from `start` up to `end`."""
         return float(self._before(end) - self._before(start))
 
     def fewest_within(self, span: Span, delay: float) -> float:

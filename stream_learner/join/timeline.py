@@ -31,6 +31,7 @@ class Timeline:
 
     @property
     def watermark(self) -> float:
+        """The newest time that counts: the partition is taken to have delivered all labels up to it."""
         return float(self._buffer[self._size - 1]) if self._size else -math.inf
 
     @property
@@ -57,8 +58,6 @@ class Timeline:
         self._ticks_at_end = self._ticks_at_end + 1 if is_at_end else 0
         self._ends.append(self._last if is_at_end else -math.inf)
         self._write_unconfirmed()
-
-    survey = tick  # OLD NAME
 
     def time_before(self, time: float, count: int) -> float:
         """Return the time `count` labels before `time`, or -inf if there are fewer."""

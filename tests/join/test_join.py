@@ -14,7 +14,8 @@ from stream_learner import ConfigError, Pipeline
 from stream_learner.config.label import Label
 from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.table import EVENT_OUTCOMES, LabelTable, TableFull
-from stream_learner.offline.fitting.staleness import learn_stale
+from stream_learner.offline.fitting.prequential import prequential
+from stream_learner.offline.sources.chunks import Chunk
 from tests.support import late
 
 DECODER, START = JoinDecoder("id", "time", "y"), 1_700_000_000_000
@@ -167,7 +168,7 @@ def test_stale_scores_stay_calibrated_on_rare_clicks(keep, staleness):
         streams.pipeline(label=late.LABEL | {"keep_negatives": keep}),
         pd.DataFrame(streams.events(400_000, 2, bias=-6.55)),
     )
-    scores = np.concatenate([part.score for part in learn_stale(model, [(events, None)], staleness)])
+    scores = np.concatenate([part.score for part, _ in prequential(model, [Chunk(events)], staleness)])
     assert scores[200_000:].mean() == pytest.approx((events["y"][200_000:] == "yes").mean(), rel=0.1)
 
 

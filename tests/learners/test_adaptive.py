@@ -10,7 +10,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from harness import streams
 from harness.streams import auc
 from stream_learner import Pipeline
-from stream_learner.offline.fitting.staleness import learn_stale
+from stream_learner.offline.fitting.prequential import prequential
+from stream_learner.offline.sources.chunks import Chunk
 from tests.learners import conformance
 
 
@@ -113,14 +114,14 @@ def test_the_far_horizon_is_sure_again_soon_after_a_flip():
 
 def test_a_stale_model_follows_a_flip():
     events = streams.events(20_000) + streams.events(6000, seed=1, flipped=True)
-    scores = np.concatenate([part.score for part in learn_stale(streams.pipeline(), [(events, None)], 1000)])
+    scores = np.concatenate([part.score for part, _ in prequential(streams.pipeline(), [Chunk(events)], 1000)])
     assert auc(events[-3000:], scores[-3000:]) > 0.82
 
 
 @pytest.mark.parametrize("staleness", [1, 2000, 20_000])
 def test_scores_match_a_rate_of_one_in_a_thousand(staleness):
     events, model = pd.DataFrame(streams.events(400_000, bias=-9.4)), streams.pipeline()
-    parts = learn_stale(model, [(events, None)], staleness) if staleness > 1 else [model.learn(events)]
+    parts = [part for part, _ in prequential(model, [Chunk(events)], staleness)]
     scores, rate = np.concatenate([part.score for part in parts])[100_000:], (events["y"][100_000:] == "yes").mean()
     assert rate == pytest.approx(0.001, rel=0.2)
     assert scores.mean() == pytest.approx(rate, rel=0.2)

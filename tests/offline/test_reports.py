@@ -21,7 +21,9 @@ def charts_of(path):
     assert len(scripts) == 2
     assert not re.search(r"<script|https?:|<b>", body)
     found = re.findall(r'<figcaption>(.*?)</figcaption><div data-chart="(.*?)"', body)
-    assert all(json.loads(html.unescape(chart))["traces"] and "<" not in html.unescape(chart) for _, chart in found)
+    for _, chart in found:
+        assert json.loads(html.unescape(chart))["traces"]
+        assert not re.search(r"<(?!br>)|\$", html.unescape(chart))
     return [title for title, _ in found]
 
 

@@ -91,7 +91,7 @@ def sniff(sample: str, options: FileOptions, name: str) -> Dialect:
         path.write_text(sample, encoding="utf-8", newline="\n")
         given = {"delim": options.separator, "skip": options.skip_rows, "quote": options.quote}
         found = _sniff(path, **given)
-        # It explains a few rows of the wrong length as a file of one column, or as a very long title.
+        # DuckDB explains a few rows of the wrong length as a file of one column, or as a very long title.
         if found and options.skip_rows is None and found["SkipRows"] > 0 and not found["HasHeader"]:
             from_top = _sniff(path, ignore_errors=True, **given | {"skip": 0})
             found = from_top if from_top and len(from_top["Columns"]) > 1 else found

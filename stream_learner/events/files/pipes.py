@@ -108,7 +108,7 @@ class EventPipe(EventFile):
         for portion in chain([self._portion], (header + rows for rows in self._later_rows() if rows)):
             self._portion = portion
             yield
-            if text:  # it counts each reading afresh
+            if text:  # it counts each portion afresh, and `notes` needs the totals
                 blank_rows = text.blank_rows = blank_rows + text.blank_rows
                 quoted_lines = text.quoted_lines = quoted_lines + text.quoted_lines
 

@@ -50,14 +50,13 @@ def validate(
         for pipeline in pipelines(config, models):
             fit(pipeline, subset(source, split, keep=False), schedule)
             on_fitted(pipeline)
-            for name in pipeline.learners:
-                scorecards[name].append(pipeline.tasks[name].scorecard())
+            test = Evaluation(pipeline.config)
             for chunk in subset(source, split, keep=True)():
-                predictions = pipeline.judge(chunk.events, chunk.labels)
-                for name, output in predictions.outputs.items():
-                    scorecards[name][-1].add(output.judged(predictions.targets))
-            if not (pipeline.events_learned and all(scorecards[name][-1].events for name in pipeline.learners)):
-                raise DataError("a split has no labelled event to learn from, or none to test on")
+                test.measure(pipeline.judge(chunk.events, chunk.labels))
+            for name, card in test.scorecards.items():
+                if not (pipeline.events_learned and card.events):
+                    raise DataError("a split has no labelled event to learn from, or none to test on")
+                scorecards[name].append(card)
             advance(sum(map(len, scorecards.values())) / (len(splits) * len(models)))
     return scorecards
 
@@ -67,9 +66,8 @@ def summary(scorecards: dict[str, list[Scorecard]]) -> dict[str, Any]:
     models = {}
     for name, cards in scorecards.items():
         found = [card.metrics() for card in cards]
-        models[name] = {
-            key: float(np.mean([m[key] for m in found])) for key in found[0] if all(key in m for m in found)
-        }
+        shared = [key for key in found[0] if all(key in metrics for metrics in found)]
+        models[name] = {key: float(np.mean([metrics[key] for metrics in found])) for key in shared}
     return {"splits": len(cards), "events_tested": sum(card.events for card in cards), "models": models}
 
 

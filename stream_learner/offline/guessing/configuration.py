@@ -59,6 +59,3 @@ def guess_config(
         )
         warn([warning])
     return _as_yaml(name, schema, bits)
-
-
-configuration = guess_config  # OLD NAME

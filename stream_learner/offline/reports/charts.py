@@ -1,6 +1,7 @@
 """Each function describes one chart in plotly.js's JSON. Users' text must go through `_text`."""
 
 import html
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from stream_learner.metrics.trace import LossCurve
 from stream_learner.offline.fitting.selection import Trial
 
 _POINTS, _BARS, _CLASSES, _NAMED_LINES = 500, 15, 20, 8
-_LABEL_LENGTH, _HOVER_LENGTH = 28, 50
+_LABEL_LENGTH, _HOVER_LENGTH, _UNIT_WIDTH = 28, 50, 22
 _COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #7f7f7f #bcbd22 #17becf".split()  # noqa: SIM905
 _BLUE, _ORANGE, _GREY = _COLOURS[0], _COLOURS[1], "#bbb"
 _BLUES = [[0, "#f7fbff"], [0.5, "#6baed6"], [1, "#08306b"]]
@@ -51,9 +52,15 @@ def _named_axis(title: str, names: Iterable[str], **settings: Any) -> dict[str, 
     return _axis(title, tickvals=np.arange(len(labels)), ticktext=labels, **settings)
 
 
-def _hover(names: Iterable[str], values: Iterable[float]) -> dict[str, Any]:
+def _hover(names: list[str], values: list[float]) -> dict[str, Any]:
     texts = [f"{_text(name, _HOVER_LENGTH)}: {short(value)}" for name, value in zip(names, values, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text"}
+
+
+def _by_name(title: str, trace: dict[str, Any], names: list[str], unit: str) -> Chart:
+    """Draw a trace's `x` values from the top down, each beside its name."""
+    xaxis = _axis("<br>".join(textwrap.wrap(unit, _UNIT_WIDTH)))  # long names leave it only half the width
+    return Chart(title, [trace | _hover(names, trace["x"])], xaxis, _named_axis("", names, autorange="reversed"))
 
 
 def _in_legend(name: str) -> dict[str, Any]:
@@ -117,8 +124,8 @@ def confusion(table: dict[str, dict[str, int]]) -> Chart:
     cells |= {"text": [list(map(short, row)) for row in counts.tolist()], "hoverinfo": "text", "showscale": False}
     if len(classes) <= 10:
         cells |= {"texttemplate": "%{text}", "textfont": {"size": 11 if len(classes) <= 4 else 8}}
-    axes = _named_axis("predicted", classes), _named_axis("true", classes, autorange="reversed")
-    return Chart("Confusion matrix", [cells], *axes)
+    xaxis = _named_axis("predicted", classes, autotickangles=[0, -30])
+    return Chart("Confusion matrix", [cells], xaxis, _named_axis("true", classes, autorange="reversed"))
 
 
 def bars(title: str, largest_first: dict[str, float], unit: str = _COEFFICIENT) -> Chart:
@@ -126,7 +133,7 @@ def bars(title: str, largest_first: dict[str, float], unit: str = _COEFFICIENT) 
     names, values = list(largest_first)[:_BARS], list(largest_first.values())[:_BARS]
     colours = [_BLUE if value > 0 else _ORANGE for value in values]
     trace = {"type": "bar", "orientation": "h", "x": values, "marker": {"color": colours}, "showlegend": False}
-    return Chart(title, [trace | _hover(names, values)], _axis(unit), _named_axis("", names, autorange="reversed"))
+    return _by_name(title, trace, names, unit)
 
 
 def residuals(predictions: Array, truths: Array) -> Chart:
@@ -197,5 +204,4 @@ def trial_losses(trials: list[Trial], chosen: Trial, loss: str) -> Chart:
         line = {"x": [trial.changes["lambda"] for trial in trials], "y": losses, "error_y": errors}
         return _along_path(title, [line | {"mode": "lines+markers", "marker": {"size": 4}}], unit, chosen)
     names = [" ".join(f"{key}={value}" for key, value in trial.changes.items()) for trial in trials]
-    dots = {"x": losses, "error_x": errors, "mode": "markers", **_hover(names, losses)}
-    return Chart(title, [dots], _axis(unit), _named_axis("", names, autorange="reversed"))
+    return _by_name(title, {"x": losses, "error_x": errors, "mode": "markers"}, names, unit)

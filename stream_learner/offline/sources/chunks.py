@@ -44,6 +44,7 @@ class Chunk(NamedTuple):
         return Chunk(events, labels, self.metadata[rows] if len(self.metadata) else NO_METADATA)
 
     def between(self, first: int, end: int) -> "Chunk":
+        """Return the events from index `first` up to `end`."""
         return Chunk(self.events[first:end], self.labels and self.labels[first:end], self.metadata[first:end])
 
 
@@ -55,10 +56,8 @@ LEFT_OUT = -1
 
 def in_memory(events: Any, labels: Any = None) -> Source:
     """Make a source of anything that `Pipeline.learn` takes."""
-    chunk = Chunk(
-        events.tocsr() if hasattr(events, "tocsr") else events,
-        None if labels is None else np.asarray(labels, object).tolist(),
-    )
+    events = events.tocsr() if hasattr(events, "tocsr") else events  # other sparse formats cannot give rows
+    chunk = Chunk(events, None if labels is None else np.asarray(labels, object).tolist())
     return lambda: [chunk]
 
 

@@ -17,6 +17,7 @@ _MOST_BUCKETS = 64  # and fewer rows than that are not worth scattering
 
 
 def _shuffled(tables: Iterable[pa.Table], random: np.random.Generator, count: int) -> Iterator[pa.Table]:
+    """Shuffle the rows in memory, or if they do not fit, through `count` buckets."""
     with ExitStack() as stack:
         buckets: list[SpillFile] = []
         for block, is_last in blocks(tables, _MEMORY_BYTES, least_rows=_MOST_BUCKETS):
@@ -28,7 +29,7 @@ def _shuffled(tables: Iterable[pa.Table], random: np.random.Generator, count: in
             ends = np.cumsum(random.multinomial(len(block), np.full(count, 1 / count)))
             for bucket, rows in zip(buckets, np.split(order, ends[:-1]), strict=True):
                 bucket.add(block.take(rows))
-            del block
+            del block  # or it would stay in memory while the buckets are shuffled
         for bucket in buckets:
             with bucket:
                 yield from _shuffled(bucket.tables(), random, min(2 + 2 * bucket.size // _MEMORY_BYTES, _MOST_BUCKETS))

@@ -98,4 +98,5 @@ class SpillFile(ExitStack):
             yield pa.ipc.open_stream(os.pread(self._file.fileno(), length, start)).read_all()
 
     def chunks(self) -> Iterator[Chunk]:
+        """Read the tables as chunks. This method is a source."""
         return map(as_chunk, self.tables())

@@ -1,4 +1,0 @@
-# OLD NAME
-import typer
-
-app = typer.Typer()

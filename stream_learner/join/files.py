@@ -1,4 +1,0 @@
-# OLD NAME
-from stream_learner.join.file_join import FileJoin
-
-__all__ = ["FileJoin"]

@@ -1,4 +1,0 @@
-# OLD NAME
-from stream_learner.join.decoder import JoinDecoder
-
-Stamper = JoinDecoder
