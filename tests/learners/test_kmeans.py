@@ -70,9 +70,9 @@ def test_clusters_keep_their_indices():
     assert len(indices) == 1
 
 
-def test_new_centres_take_the_indices_that_move_the_clusters_least():
+def test_a_centre_that_has_not_moved_keeps_its_index():
     old = np.array([[0.0], [3.0]])
-    assert lloyd.match(np.array([[2.0], [5.0]]), old).tolist() == [0, 1]  # though 2 and 3 are the closest pair
+    assert lloyd.match(np.array([[3.0], [7.0]]), old).tolist() == [1, 0]  # though the other way round costs less
     assert lloyd.match(np.array([[9.0], [3.0], [-9.0], [0.0]]), old).tolist() == [2, 1, 3, 0]
     assert lloyd.match(np.array([[2.0]]), old).tolist() == [1]
 

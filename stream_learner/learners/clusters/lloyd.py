@@ -14,7 +14,7 @@ from stream_learner.learners.common.distances import EUCLIDEAN, cost, norm_term,
 
 _MOST_STEPS = 20
 _CONVERGED = 0.999  # of the cost before a step
-_LARGEST_COST = 1e300  # SciPy refuses to match at an infinite one
+_UNPAIRED = 1e300  # the cost of an index that no old centre has
 
 
 class Points(NamedTuple):
@@ -157,12 +157,12 @@ def refine(points: Points, centres: Array) -> LloydFit:
 def match(new: Array, old: Array) -> Array:
     """Return a distinct index for each new centre: that of an old one, or past those where there are more new ones.
 
-    The pairs have the least sum of squared distances.
+    The closest pairs go first. An optimal assignment could renumber a cluster that has not moved, to suit one that has.
     """
-    from scipy.optimize import linear_sum_assignment  # late, because it is slow to import
-
-    paired, partners = linear_sum_assignment(np.minimum(costs(Points.of(old, EUCLIDEAN), new), _LARGEST_COST))
-    indices = np.full(len(new), -1)
-    indices[paired] = partners
-    indices[indices < 0] = np.arange(len(old), len(new))
+    distances = np.full((len(new), max(len(new), len(old))), _UNPAIRED)
+    distances[:, : len(old)] = costs(Points.of(old, EUCLIDEAN), new)
+    indices = np.zeros(len(new), np.int64)
+    for _ in new:
+        centre, index = np.unravel_index(distances.argmin(), distances.shape)
+        indices[centre], distances[centre], distances[:, index] = index, np.inf, np.inf
     return indices
