@@ -40,7 +40,7 @@ def join_files(tmp_path):
         (tmp_path / "labels.jsonl").write_bytes(b"\n".join(streams.records(labels)))
         with EventFile(tmp_path / "labels.jsonl", FileOptions(), config.known_fields) as file:
             joining = FileJoin(config, file, is_complete=False)
-        joining.refresh([events[:5000], events[5000:]])
+        joining.find_outages([events[:5000], events[5000:]])
         joined = dict(zip((event["id"] for event in events), joining.join(events).labels, strict=True))
         return joined, " ".join(joining.finish()[1])
 

@@ -124,7 +124,7 @@ def confusion(table: dict[str, dict[str, int]]) -> Chart:
     cells |= {"text": [list(map(short, row)) for row in counts.tolist()], "hoverinfo": "text", "showscale": False}
     if len(classes) <= 10:
         cells |= {"texttemplate": "%{text}", "textfont": {"size": 11 if len(classes) <= 4 else 8}}
-    xaxis = _named_axis("predicted", classes, autotickangles=[0, -30])
+    xaxis = _named_axis("predicted", classes, autotickangles=[0, -30, -45])
     return Chart("Confusion matrix", [cells], xaxis, _named_axis("true", classes, autorange="reversed"))
 
 
