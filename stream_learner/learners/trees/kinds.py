@@ -30,7 +30,7 @@ class TreeLearner(HorizonLearner):
         super().__init__(settings, layout)
         self._params, self._scaler = make_parameters(settings, layout), TargetScaler(layout.link)
         self._poisson_weights = members.poisson_weights(getattr(settings, "resampling", 0.0))
-        self.state.update(self._scaler.state)
+        self.state.include(self._scaler.state)
         self._arrays = declare_state(self.state, self._params, layout)
 
     @property

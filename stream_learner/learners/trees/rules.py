@@ -69,12 +69,14 @@ class RuleWriter:
             pending.append((leaf, last, node[columns.NEXT_SPLIT], self._extended(path, last, node, False)))
 
     def _text(self, key: tuple[int, int], found: _Interval | list[str]) -> str:
+        """Return one condition of a path in words."""
         field, split = key
         if isinstance(found, _Interval):
             return found.text(self._fields[field], self._deviations[field])
         return "not " * (split == 0) + (found[0] if len(found) == 1 else f"({' or '.join(sorted(found))})")
 
     def _extended(self, path: _Path, split: int, node: Array, is_taken: bool) -> _Path:
+        """Return the path that goes on to one side of a split."""
         field = int(node[columns.FIELD]) % len(self._fields)
         if field < self._numbers:
             return path | {(field, 0): path.get((field, 0), _Interval()).cut(node, is_taken)}

@@ -13,13 +13,13 @@ from stream_learner.learners.common.links import apply_inverse_link, output_targ
 from stream_learner.learners.trees.ensemble import background, shared_linear
 from stream_learner.learners.trees.ensemble.state import TreeState
 from stream_learner.learners.trees.ensemble.workspace import CORRECTION, MEANS, SHARED, EventRange, TreeWorkspace
-from stream_learner.learners.trees.hoeffding import learning, storage
+from stream_learner.learners.trees.hoeffding import learning, routing, storage
 from stream_learner.learners.trees.hoeffding.inputs import TreeExample
-from stream_learner.learners.trees.hoeffding.routing import BLOCK_EVENTS, ROOT, route, route_block
+from stream_learner.learners.trees.hoeffding.learning import LeafWorkspace
+from stream_learner.learners.trees.hoeffding.routing import BLOCK_EVENTS, ROOT, Position
 from stream_learner.learners.trees.hoeffding.storage import CURRENT, Forest, TreeParameters, tree_at
 
 _QUANTILES = 256
-_NO_SLICE = -1
 
 
 def poisson_weights(mean: float) -> Array:
@@ -42,10 +42,8 @@ def _example(work: TreeWorkspace, event: int, version: int, seed: int, step_scal
 
 
 @inline
-def _measure_errors(
-    params: TreeParameters, margins: Array, example: TreeExample, leaf: learning.LeafWorkspace
-) -> float:
-    """Write the errors of the leaf that has just predicted and the targets of its splits, and return its loss."""
+def _write_errors(params: TreeParameters, margins: Array, example: TreeExample, leaf: LeafWorkspace) -> None:
+    """Write the errors and the loss of the leaf that has just predicted, and the targets of its splits."""
     errors, event, loss = leaf.errors, example.event, 0.0
     for output in range(np.uint64(example.outputs)):
         given = margins[SHARED, event, output] + params.is_boosted * margins[CORRECTION, event, output]
@@ -58,7 +56,27 @@ def _measure_errors(
         leaf.targets[output] = errors[output] if params.is_boosted else target
         loss += errors[output] ** 2
     leaf.loss[0] = loss
-    return loss
+
+
+@inline
+def _run_tree(
+    forest: Forest, params: TreeParameters, number: int, start: Position, example: TreeExample, work: TreeWorkspace
+) -> float:
+    """Let the tree in a slice predict an event into `work.leaf`. If it then learns the event, return its loss."""
+    nodes, tree, event = forest.nodes.rows, tree_at(forest.shapes, params, number), signed(example.event)
+    leaf = routing.route(nodes, tree, work.inputs, event, start)
+    learning.predict(forest.models.rows, params.link, tree, leaf, example, work.leaf)
+    if not example.is_learned:
+        return 0.0
+    if tree.outputs < example.outputs:  # at a new class, or in an empty tree
+        storage.add_outputs(forest, params, tree, example.outputs, example.tick)
+        routing.reset(work.routes)  # splits may have been undone
+        tree = tree_at(forest.shapes, params, number)
+        leaf = routing.route(nodes, tree, work.inputs, event, ROOT)
+    _write_errors(params, work.margins, example, work.leaf)
+    if example.weight > 0 and tree.outputs == example.outputs:
+        learning.learn(forest, params, tree, leaf, example, work.leaf)
+    return float(work.leaf.loss[0])
 
 
 @inline
@@ -69,34 +87,25 @@ def _run_block(
 
     The block is routed down the tree as it is at the start. Each event goes on from there, in case the tree has grown.
     """
-    nodes, inputs, margins, routes, scratch = forest.nodes.rows, work.inputs, work.margins, work.routes, work.leaf
-    serving = routed = storage.slice_number(forest, params, block.version, member)
-    route_block(nodes, tree_at(forest.shapes, params, routed), inputs, block.first, block.end - block.first, routes)
+    serving, routes = storage.slice_number(forest, params, block.version, member), work.routes
+    tree = tree_at(forest.shapes, params, serving)
+    routing.route_block(forest.nodes.rows, tree, work.inputs, block.first, block.end - block.first, routes)
     for event in range(np.uint64(block.first), np.uint64(block.end)):
         example = _example(work, event, block.version, (params.seed << 10) + member, step_scale)
         offset, loss, background_loss = event - np.uint64(block.first), 0.0, 0.0
-        # The serving tree comes last, so its prediction stays. A loop, because two calls would be compiled twice.
+        position = routes.leaves[offset], routes.splits[offset]
+        # The serving tree runs last, so its prediction stays. Two calls would take longer to compile than this loop.
         trees = 2 if example.is_learned and background.is_growing(forest.trials, member) else 1
         for index in range(trees):
-            tree = tree_at(forest.shapes, params, serving if index == trees - 1 else storage.background_of(serving))
-            leaf, split = (routes.leaves[offset], routes.splits[offset]) if tree.number == routed else (ROOT, ROOT)
-            leaf = route(nodes, tree, inputs, signed(event), leaf, split)
-            learning.predict(forest.models.rows, params.link, tree, leaf, example, scratch)
-            if not example.is_learned:
-                break
-            if tree.outputs < example.outputs:  # a new class or an empty tree. Undone splits spoil the block's routes
-                storage.add_outputs(forest, params, tree, example.outputs, example.tick)
-                tree, routed = tree_at(forest.shapes, params, tree.number), _NO_SLICE
-                leaf = route(nodes, tree, inputs, signed(event), ROOT, ROOT)
-            background_loss, loss = loss, _measure_errors(params, margins, example, scratch)
-            if example.weight > 0 and tree.outputs == example.outputs:
-                learning.learn(forest, params, tree, leaf, example, scratch)
+            number, start = (serving, position) if index == trees - 1 else (storage.background_of(serving), ROOT)
+            background_loss, loss = loss, _run_tree(forest, params, number, start, example, work)
         for output in range(np.uint64(example.outputs)):
-            margins[CORRECTION, event, output] += params.share * scratch.corrections[output]
-            margins[MEANS, event, output] += params.share * scratch.means[output]
+            work.margins[CORRECTION, event, output] += params.share * work.leaf.corrections[output]
+            work.margins[MEANS, event, output] += params.share * work.leaf.means[output]
         may_regrow = example.is_learned and params.regrows
         if may_regrow and background.update(forest, member, serving, loss, background_loss, example.tick):
-            serving, routed = storage.background_of(serving), _NO_SLICE
+            serving = storage.background_of(serving)
+            routing.reset(routes)
 
 
 @kernel

@@ -28,7 +28,7 @@ class TreeState(NamedTuple):
     linear: SharedLinear
     forest: Forest
     stackers: TreeStackers
-    detector: Array  # of changes of concept
+    detector: Array  # of changes of concept; see `common/changes.py`
     importance: Table
     scales: Array  # [versions, (mean, deviation), numbers and target], at each snapshot; for CURRENT, see `units.py`
     taken_at: Array  # [versions]: the tick of each snapshot
@@ -66,22 +66,11 @@ class LeafAxes(NamedTuple):
         return GROWING_SLICES * growing + SLICES * predicting
 
 
-def _declare_stackers(state: DeclaredState, params: TreeParameters, classes: int) -> TreeStackers:
-    prior = 1.0 if params.is_boosted else 0.7 * params.is_linear  # of the margins; the leaves' means get the rest
-    state["fits"] = stacking.new_stackers([[prior, prior, 1 - prior, 0.0, 0.0]] * VERSIONS)
-    state["boosts"], state["pace"] = np.ones(2), np.ones(1)
-    return TreeStackers(
-        fits=state["fits"],
-        class_weights=state.zeros("masses", VERSIONS, classes),
-        base_rates=state.zeros("base_rates", VERSIONS, classes),
-        recent_errors=state.zeros("recent", classes),
-        oversampling=state["boosts"],
-        step_scale=state["pace"],
-    )
-
-
 def declare_state(state: DeclaredState, params: TreeParameters, layout: Layout) -> TreeState:
-    """Add the arrays of an untrained model to `state`, and return them as kernels take them."""
+    """Add the arrays of an untrained model to `state`, and return them as kernels take them.
+
+    The names in quotes are part of the checkpoint format, so they stay when a field is renamed.
+    """
     clock, members, outputs = Table.zeros(0, 0, np.int64).clock, params.members, layout.outputs
 
     def table(name: str, rows: Axis, width: Axis, dtype: type[np.number] = np.float64) -> Table:
@@ -92,7 +81,8 @@ def declare_state(state: DeclaredState, params: TreeParameters, layout: Layout) 
     dense_columns = Concat(WIDE, _padded_axis(layout.numbers), Grid(layout.numbers, 2))
     axes = LeafAxes.of(layout, params.candidates, params.is_linear)
     growing_leaves = Grid(GROWING_SLICES * members, params.slice_leaves)
-    state["changes"] = changes.new_detector()
+    prior = 1.0 if params.is_boosted else 0.7 * params.is_linear  # a stacker's first weights; the means get the rest
+    classes, priors = max(layout.classes, 1), [[prior, prior, 1 - prior, 0.0, 0.0]] * VERSIONS
     return TreeState(
         clock=clock,
         linear=SharedLinear(
@@ -112,8 +102,15 @@ def declare_state(state: DeclaredState, params: TreeParameters, layout: Layout) 
             windows=state.zeros("windows", members, adwin.SIZE),
             trials=state.zeros("contests", members, background.TRIAL_WIDTH),
         ),
-        stackers=_declare_stackers(state, params, max(layout.classes, 1)),
-        detector=state["changes"],
+        stackers=TreeStackers(
+            fits=state.setdefault("fits", stacking.new_stackers(priors)),
+            class_weights=state.zeros("masses", VERSIONS, classes),
+            base_rates=state.zeros("base_rates", VERSIONS, classes),
+            recent_errors=state.zeros("recent", classes),
+            oversampling=state.setdefault("boosts", np.ones(2)),
+            step_scale=state.setdefault("pace", np.ones(1)),
+        ),
+        detector=state.setdefault("changes", changes.new_detector()),
         importance=table("importance", Concat(layout.numbers, layout.namespaces), importance.BY_OUTPUT + outputs),
         scales=state.zeros("scales", VERSIONS, 2, Concat(layout.numbers, 1)),
         taken_at=state.zeros("taken_at", VERSIONS, dtype=np.int64),

@@ -1,9 +1,6 @@
-"""Routing events down a tree to their leaves.
+"""Routing events down a tree to their leaves."""
 
-An event's position is the leaf that it has come to so far, and the last split that it passed. Both start at `ROOT`.
-"""
-
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +10,8 @@ from stream_learner.learners.trees.hoeffding.inputs import TreeInputs
 from stream_learner.learners.trees.hoeffding.storage import TreeSlice, checked_index
 
 BLOCK_EVENTS = 32  # how many are routed together
-ROOT = non_literal(0)
+Position: TypeAlias = tuple[int, int]  # the leaf that an event has come to so far, and the last split that it passed
+ROOT = non_literal(0), non_literal(0)
 
 
 class Routes(NamedTuple):
@@ -48,13 +46,20 @@ def next_split(nodes: Array, tree: TreeSlice, leaf: int, split: int) -> int:
 
 
 @inline
-def route(nodes: Array, tree: TreeSlice, inputs: TreeInputs, event: int, leaf: int, split: int) -> int:
+def route(nodes: Array, tree: TreeSlice, inputs: TreeInputs, event: int, start: Position) -> int:
     """Take one event the rest of the way from this position, and return its leaf."""
-    split = next_split(nodes, tree, leaf, split)
+    leaf, split = start[0], next_split(nodes, tree, *start)
     while split:
         leaf = split if _is_taken(nodes, np.uint64(tree.first_leaf + split), inputs, event) else leaf
         split = next_split(nodes, tree, leaf, split)
     return leaf
+
+
+@inline
+def reset(routes: Routes) -> None:
+    """Send a block's events back to the root."""
+    for offset in range(BLOCK_EVENTS):
+        routes.leaves[offset], routes.splits[offset] = ROOT
 
 
 @inline
@@ -65,8 +70,8 @@ def route_block(nodes: Array, tree: TreeSlice, inputs: TreeInputs, first: int, c
     """
     leaves, splits, pending = routes
     for offset in range(np.uint64(count)):
-        leaves[offset], splits[offset], pending[offset] = ROOT, ROOT, offset
-    while count and next_split(nodes, tree, ROOT, ROOT):
+        (leaves[offset], splits[offset]), pending[offset] = ROOT, offset
+    while count and next_split(nodes, tree, *ROOT):
         still_pending = 0
         for index in range(np.uint64(count)):
             offset = pending[index]
