@@ -4,6 +4,7 @@ In a forest every tree corrects the shared margin, and splits on the targets. In
 those before it, and splits on what is left.
 """
 
+import numba
 import numpy as np
 
 from stream_learner.core.draws import poisson_quantile
@@ -79,7 +80,7 @@ def _run_tree(
     return float(work.leaf.loss[0])
 
 
-@inline
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]  # `inline` would compile all that it calls once more
 def _run_block(
     forest: Forest, params: TreeParameters, member: int, step_scale: float, work: TreeWorkspace, block: EventRange
 ) -> None:
@@ -92,13 +93,10 @@ def _run_block(
     routing.route_block(forest.nodes.rows, tree, work.inputs, block.first, block.end - block.first, routes)
     for event in range(np.uint64(block.first), np.uint64(block.end)):
         example = _example(work, event, block.version, (params.seed << 10) + member, step_scale)
-        offset, loss, background_loss = event - np.uint64(block.first), 0.0, 0.0
-        position = routes.leaves[offset], routes.splits[offset]
-        # The serving tree runs last, so its prediction stays. Two calls would take longer to compile than this loop.
-        trees = 2 if example.is_learned and background.is_growing(forest.trials, member) else 1
-        for index in range(trees):
-            number, start = (serving, position) if index == trees - 1 else (storage.background_of(serving), ROOT)
-            background_loss, loss = loss, _run_tree(forest, params, number, start, example, work)
+        offset, background_loss = event - np.uint64(block.first), 0.0
+        if example.is_learned and background.is_growing(forest.trials, member):
+            background_loss = _run_tree(forest, params, storage.background_of(serving), ROOT, example, work)
+        loss = _run_tree(forest, params, serving, (routes.leaves[offset], routes.splits[offset]), example, work)
         for output in range(np.uint64(example.outputs)):
             work.margins[CORRECTION, event, output] += params.share * work.leaf.corrections[output]
             work.margins[MEANS, event, output] += params.share * work.leaf.means[output]
