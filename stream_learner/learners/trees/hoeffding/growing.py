@@ -68,17 +68,17 @@ def _start_child(leaf: Leaf, params: TreeParameters, side: Array, is_taken: bool
 
 @kernel
 def attempt_split(
-    forest: Forest, params: TreeParameters, tree: TreeSlice, number: int, numbers: int, search: SplitSearch, tick: int
+    forest: Forest, params: TreeParameters, tree: TreeSlice, index: int, numbers: int, search: SplitSearch, tick: int
 ) -> None:
     """Split a leaf, or set its next attempt. One that finds nothing for long starts over, with twice the patience."""
-    leaf, seed = storage.leaf_at(forest, tree, number), (params.seed << 32) ^ (tick << 12) ^ (tree.number << 1)
+    leaf, seed = storage.leaf_at(forest, tree, index), (params.seed << 32) ^ (tick << 12) ^ (tree.number << 1)
     events = leaf.stats[columns.EVENTS]
     if find_split(leaf, params, numbers, search):
-        _append_node(forest.nodes, tree, number, search.best_node, tick)
-        _append_copy(forest, tree, number, tick)
+        _append_node(forest.nodes, tree, index, search.best_node, tick)
+        _append_copy(forest, tree, index, tick)
         field = storage.checked_index(search.best_node[columns.FIELD], params.fields)
         for is_taken in (False, True):
-            child = storage.leaf_at(forest, tree, tree.leaves if is_taken else number)
+            child = storage.leaf_at(forest, tree, tree.leaves if is_taken else index)
             _start_child(child, params, search.best_side, is_taken)
             histograms.restart(child, params, field, seed + is_taken)
     elif 0 < events < max(leaf.stats[columns.PATIENCE], _FIRST_PATIENCE * params.grace):

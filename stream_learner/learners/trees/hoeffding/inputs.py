@@ -23,7 +23,7 @@ class TreeExample(NamedTuple):
     is_learned: bool
     target: float
     weight: float  # after resampling
-    outputs: int
-    tick: int
+    outputs: int  # how many it has
+    tick: int  # how many events have been learned, this one included
     shared: Array  # the shared linear model's margin for each output
     step_scale: float  # the share of their usual steps that linear models take

@@ -67,7 +67,7 @@ class TreeParameters(NamedTuple):
 class TreeSlice(NamedTuple):
     """Where one tree lies in the tables, and how large it is."""
 
-    number: int
+    number: int  # of the slice
     first_leaf: int
     first_row: int  # in `models` and `sums`
     leaves: int
@@ -114,8 +114,9 @@ def tree_at(shapes: Array, params: TreeParameters, number: int) -> TreeSlice:
 
 
 @inline
-def leaf_at(forest: Forest, tree: TreeSlice, number: int) -> Leaf:
-    row, first = np.uint64(tree.first_leaf + number), tree.first_row + number * tree.outputs
+def leaf_at(forest: Forest, tree: TreeSlice, index: int) -> Leaf:
+    """Return views of a tree's leaf."""
+    row, first = np.uint64(tree.first_leaf + index), tree.first_row + index * tree.outputs
     models, sums = forest.models.rows[first : first + tree.outputs], forest.sums.rows[first : first + tree.outputs]
     return Leaf(forest.leaves.rows[row], forest.spreads.rows[row], forest.stats.rows[row], models, sums)
 
