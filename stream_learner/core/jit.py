@@ -6,10 +6,12 @@ they use as an index is validated first.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
+from numba.core.registry import CPUDispatcher
 from numba.extending import is_jitted
 from numpy.typing import NDArray
 
@@ -34,6 +36,17 @@ def kernel(function: Function) -> Function:
     return compiled
 
 
+class _Helper(CPUDispatcher):  # type: ignore[misc]
+    """A helper has no entry point for Python, which saves compile time. A call from Python goes to a kernel's."""
+
+    @cached_property
+    def __call__(self) -> Any:
+        return kernel(self.py_func)
+
+
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    if is_jitted(compiled):
+        compiled.__class__ = _Helper
+    return compiled

@@ -1,30 +1,42 @@
 """The base class of every learner, which is also the guide to writing a new kind.
 
-The smallest kind has a name in `registry.py` or an entry point, and looks like this. It derives from `Supervised`
-(in `common/supervised.py`), which supplies `predict`:
+Here is a whole kind, a logistic regression in plain Python. `Supervised` supplies its `predict`.
 
-    class BaseRate(Supervised):
+    import numpy as np
+
+    from stream_learner.features.encoded import event_span
+    from stream_learner.learners.common.supervised import Supervised
+
+    class Tiny(Supervised):
         tasks = frozenset({"binary"})
 
         def __init__(self, settings, layout):
             super().__init__(settings, layout)
-            self._weights = self.state.zeros("class_weights", 2)
+            self._slopes = self.state.zeros("slopes", layout.numbers)
+            self._token_weights = self.state.zeros("token_weights", layout.slots)
             self._learned = self.state.zeros("events_learned", 1, dtype=np.int64)
 
         def learn(self, events, targets):
             out = self.blank_answers(targets)
-            for event, (target, weight) in enumerate(zip(targets.values, targets.weights)):
-                out[event] = (self._weights + 1) / (self._weights.sum() + 2)
+            for event, target in enumerate(targets.values):
+                z = np.nan_to_num(events.numbers.z[event]).clip(-6, 6)  # the scaled numbers; NaN where missing
+                tokens = slice(*event_span(events.hashed, event))
+                slots, values = events.hashed.slots[tokens], events.hashed.values[tokens]
+                margin = z @ self._slopes + values @ self._token_weights[slots]
+                chance = 1 / (1 + np.exp(-margin.clip(-30, 30)))
+                out[event] = 1 - chance, chance
                 if np.isfinite(target):
-                    self._weights[int(target)] += weight
+                    step = 0.03 * targets.weights[event] * (target - chance)
+                    self._slopes += step * z
+                    self._token_weights[slots] += step * values
                     self._learned += 1
             return out
 
         def describe(self, context):
             return {"events_learned": int(self._learned[0])}
 
-It can then be trained, saved, served and put into an ensemble. Every other method of `Learner` is optional, and adds
-one ability. `python -m stream_learner.conformance KIND` checks the promises that are made here.
+With a name in `registry.py`, it can be trained, saved, served and put into an ensemble. Every other method is optional,
+and adds one ability. `python -m stream_learner.conformance KIND` checks the promises that are made here.
 """
 
 from abc import ABC, abstractmethod

@@ -5,12 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 import tomllib
 
 import pytest
 
 from harness import streams
 from stream_learner import CheckpointError, Pipeline
+from stream_learner.learners import base
 from stream_learner.learners.registry import ENTRY_POINTS
 from tests.conftest import ROOT
 
@@ -70,3 +72,10 @@ def test_the_check_of_any_state_catches_a_kernel_that_trusts_its_state(site):
     edit(site, "        table.clock[0] += 1\n", "        table.clock[0] += 1\n        values[table.stamps[0]] += 0\n")
     script = "from stream_learner.conformance import cases, checks; checks.any_finite_state_is_safe(cases.Case('ftrl'))"
     assert "IndexError" in python(site, "-c", script).stderr
+
+
+def test_the_example_in_the_base_class_passes_the_checks(site):
+    code = textwrap.dedent(base.__doc__[base.__doc__.index("    import numpy") : base.__doc__.index("\nWith a name")])
+    (site / "ftrl_learner.py").write_text(f"{code}\nFtrl = Tiny\n")
+    done = python(site, "-m", "stream_learner.conformance", "ftrl")
+    assert done.stdout.endswith("All checks passed.\n"), done.stdout + done.stderr

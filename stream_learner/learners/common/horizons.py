@@ -8,6 +8,7 @@ the trainer's. So a learner keeps one calibration for each horizon, and applies 
 - `far` is fitted on those of an older snapshot, which is renewed when `changes` says so.
 
 To *audit* an event is to let the snapshots answer it too, and to fit their calibrations on those answers.
+The default model audits a random sample of events. The others audit the stretches that `is_audited` chooses.
 """
 
 from typing import get_args

@@ -22,7 +22,7 @@ def check_size(size: int, kind: str, settings: str) -> None:
 
 
 class Supervised(Learner):
-    """A learner of labels. It predicts by calling `learn` without targets, so a subclass need not write `predict`."""
+    """A learner of labels. It predicts by calling `learn` without targets, which must then change nothing."""
 
     def predict(self, events: Encoded, horizon: Horizon) -> Array:
         return self.learn(events, Targets.none(events.size, self.class_count))
