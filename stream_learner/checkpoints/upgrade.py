@@ -37,7 +37,7 @@ def from_format_1(arrays: dict[str, Array], expected: dict[str, Array]) -> dict[
 
 
 def _lighten_far_fits(arrays: dict[str, Array], expected: dict[str, Array]) -> None:
-    """A fit's weights stay as they are. An array of the wrong shape is left for the caller to refuse."""
+    """Cut the evidence behind the fits of `far`. An array of the wrong shape is left for the caller to refuse."""
     for name, array in expected.items():
         for ending, evidence in _FAR_EVIDENCE.items():
             clock = arrays.get(name.removesuffix(ending) + "/table/clock")

@@ -20,6 +20,5 @@ def from_environment() -> dict[str, Any]:
     try:
         return _Environment().model_dump(exclude_defaults=True)
     except (SettingsError, ValueError):
-        raise ConfigError(
-            "cannot read a STREAM_LEARNER_ variable; they look like STREAM_LEARNER_KAFKA__BROKERS"
-        ) from None
+        example = "STREAM_LEARNER_KAFKA__BROKERS"
+        raise ConfigError(f"cannot read a STREAM_LEARNER_ variable; they look like {example}") from None

@@ -49,9 +49,7 @@ def read_yaml(path: str | PathLike[str]) -> Any:
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except MarkedYAMLError as error:
-        problem = re.sub(
-            r"(with value|tag|alias|anchor|handle) .*", r"\1", str(error.problem)
-        )  # it may quote a password
+        problem = re.sub(r"(with value|tag|alias|anchor|handle) .*", r"\1", str(error.problem))  # may quote a password
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}") from None
     except YAMLError:
         raise ConfigError(f"{path} is not a YAML file in UTF-8") from None

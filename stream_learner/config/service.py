@@ -26,9 +26,8 @@ class Sasl(Settings):
 
 
 def _joined(brokers: Any) -> Any:
-    addresses = [
-        str(address).strip() for address in (brokers if isinstance(brokers, list) else str(brokers).split(","))
-    ]
+    listed = brokers if isinstance(brokers, list) else str(brokers).split(",")
+    addresses = [str(address).strip() for address in listed]
     if not addresses or not all(re.fullmatch(r"([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address) for address in addresses):
         raise ValueError("expected host:port, or several with commas between")
     return ",".join(addresses)

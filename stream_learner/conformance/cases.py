@@ -18,11 +18,8 @@ def events(size: int, seed: int = 0, flipped: bool = False, bias: float = 0.0, f
     """Draw events with a binary label from a logistic model, which is the same for every seed."""
     concept, random = np.random.default_rng(1234), np.random.default_rng(seed)
     site_effects, word_effects = concept.normal(size=8), concept.normal(scale=0.5, size=40)
-    numbers, sites, words = (
-        random.normal(size=(size, 3)),
-        random.integers(8, size=size),
-        random.integers(40, size=(size, 3)),
-    )
+    numbers, sites = random.normal(size=(size, 3)), random.integers(8, size=size)
+    words = random.integers(40, size=(size, 3))
     margins = numbers @ [1.2, -0.9, 0.5] + site_effects[sites] + word_effects[words].sum(axis=1)
     labels = random.logistic(size=size) < (-margins if flipped else margins) + bias
     columns = zip(numbers.tolist(), sites.tolist(), words.tolist(), labels.tolist(), strict=True)

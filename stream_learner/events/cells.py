@@ -57,6 +57,7 @@ def read(data: Array, at: int) -> tuple[int, int, int]:
 
 @kernel
 def _read_rare(data: Array, tag: int, at: int) -> tuple[int, int, int]:
+    """Do what `read` does, for the MessagePack tags that are too rare to be worth inlining."""
     if tag < 0xA0:
         return OBJECT if tag < 0x90 else LIST, tag & 0x0F, at
     if tag >= 0xE0:
@@ -161,7 +162,10 @@ def gather(data: Array, starts: Array, limit: int, stand_in: int, out: Array) ->
 
 @kernel
 def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts: Array, indices: Array) -> int:
-    """Only cells of up to 15 bytes are compared. `known` holds the bytes and the index of some, by their hash."""
+    """Write what `Cells.distinct` returns, and return the number of `firsts`.
+
+    Only cells of up to 15 bytes are compared. `known` holds the bytes and the index of some, by their hash.
+    """
     count = 0
     for row in range(len(indices)):
         start = starts[row, column]
@@ -177,6 +181,7 @@ def _find_distinct(data: Array, starts: Array, column: int, known: Array, firsts
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value that msgspec cannot pack."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values

@@ -119,6 +119,7 @@ class ColumnReader:
         return Tokeniser.empty(self._characters, self.token_columns.ngrams), columns, is_unread
 
     def _normalise(self, cells: Cells, rows: Array, columns: Array) -> None:
+        """Replace each of these cells by what its field makes of it, or reject its event."""
         normalised: list[Any] = []
         values = unpack(cells.gather(cells.starts[rows, columns]))
         for row, column, value in zip(rows.tolist(), columns.tolist(), values, strict=True):

@@ -47,17 +47,21 @@ class Decoder:
         self.formats = [kind(top_level_keys(fields), features) for kind in FORMATS]
 
     def decode(self, events: Any) -> Iterator[EventBatch]:
-        if isinstance(events, Decoded):
-            return iter(events.batches)
+        """Yield the events in order, in as many batches as bound the memory."""
+        return iter(events.batches) if isinstance(events, Decoded) else map(self.batch, self.cells(events))
+
+    def cells(self, events: Any) -> Iterator[Cells]:
+        """Do the first half of `decode`: find the raw values, with a column for each top-level key."""
         for format in self.formats:
             if format.accepts(events):
-                return map(self._batch, format.read(events))
+                return format.read(events)
         raise DataError(
             f"expected a list of events or a table, got {type(events).__name__}; "
             "for a single event use learn_one or predict_one"
         )
 
-    def _batch(self, by_key: Cells) -> EventBatch:
+    def batch(self, by_key: Cells) -> EventBatch:
+        """Do the second half of `decode`: read each field of the rows that are not rejected."""
         cells = Cells(by_key.data, np.empty((len(by_key.starts), len(self.paths.keys)), np.int64), by_key.rejections)
         find_fields(cells.data, by_key.starts, self.paths, cells.starts)
         columns = self.column_reader.read(cells) if self.column_reader.fields.all else NO_COLUMNS

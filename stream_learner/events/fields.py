@@ -19,7 +19,6 @@ class Field(ABC):
     """One field that models learn from."""
 
     name: str
-    key: ClassVar[str]  # under `features`, where the fields of this kind are listed
 
     @abstractmethod
     def normalise(self, value: Any) -> Any:
@@ -28,8 +27,6 @@ class Field(ABC):
 
 class NumberField(Field):
     """A number, which may also come as text or as a boolean."""
-
-    key = "number"
 
     def normalise(self, value: Any) -> Any:
         return as_number(value)
@@ -51,13 +48,13 @@ class TokenField(Field):
 class CategoryField(TokenField):
     """A scalar, or a list of them. Each distinct one is a token."""
 
-    key, code = "category", CATEGORY
+    code = CATEGORY
 
 
 class TextField(TokenField):
     """Free text. Each lower-cased word or n-gram is a token, with its count."""
 
-    key, code = "text", TEXT
+    code = TEXT
 
     def token_name(self, text: str) -> str:
         return f"{self.name}:{text.lower()}"
@@ -66,7 +63,7 @@ class TextField(TokenField):
 class SparseField(TokenField):
     """An object of numbers. Each key is a token, with its value."""
 
-    key, code = "sparse", SPARSE
+    code = SPARSE
 
     def normalise(self, value: Any) -> Any:
         if not isinstance(value, dict):
@@ -74,7 +71,7 @@ class SparseField(TokenField):
         return {as_text(name): as_number(entry) for name, entry in value.items()}
 
 
-_KINDS = {kind.key: kind for kind in (NumberField, CategoryField, TextField, SparseField)}
+_KINDS: dict[str, Any] = {"number": NumberField, "category": CategoryField, "text": TextField, "sparse": SparseField}
 
 
 class Fields:

@@ -11,6 +11,7 @@ from stream_learner.events.values import as_text
 
 @kernel
 def _hash_ids(data: Array, keys: Array) -> bool:
+    """Write each id's key, and say whether any id is a float that must first be spelled as text."""
     at, found = read(data, 0)[2], False
     for index in range(len(keys)):
         kind, content, start = read(data, at)

@@ -59,6 +59,7 @@ class Paths(NamedTuple):
 
 @inline
 def _begins_path(data: Array, at: int, length: int, path: Array, done: int) -> bool:
+    """Say whether the key at `at` is the next whole steps of `path`, of which `done` bytes have been followed."""
     end = done + length
     if end > len(path) or (end < len(path) and path[end] != _DOT):
         return False

@@ -32,9 +32,8 @@ class Tokeniser(NamedTuple):
 
     @classmethod
     def empty(cls, characters: Array, ngrams: int) -> Self:
-        return cls(
-            characters, ngrams, np.empty((2, _INDEX_SIZE), np.uint16), np.empty((_CACHED_CATEGORIES, 3), np.int64)
-        )
+        recent, cache = np.empty((2, _INDEX_SIZE), np.uint16), np.empty((_CACHED_CATEGORIES, 3), np.int64)
+        return cls(characters, ngrams, recent, cache)
 
 
 @inline
@@ -84,7 +83,7 @@ def _add(
 def read_category(
     data: Array, at: int, seed: np.uint64, cell: int, tokeniser: Tokeniser, out: Tokens, first: int
 ) -> tuple[int, bool]:
-    """The equal values of a dictionary column share their bytes, and so their `cell`, and are hashed only once."""
+    """Read one scalar. The equal values of a dictionary column share their `cell`, and are hashed only once."""
     cached = tokeniser.cache[np.uint64(cell) % np.uint64(_CACHED_CATEGORIES)]
     if cached[_CELL] != cell:
         token, cached[_SPAN], _ = _hash_category(data, at, seed)
@@ -96,6 +95,7 @@ def read_category(
 
 @kernel
 def read_list(data: Array, at: int, seed: np.uint64, tokeniser: Tokeniser, out: Tokens, first: int) -> tuple[int, bool]:
+    """Read a list of scalars, each distinct one once."""
     _, items, at = read(data, at)
     end = first
     for _ in range(min(items, limits.TOKENS_PER_FIELD)):
@@ -109,6 +109,7 @@ def read_list(data: Array, at: int, seed: np.uint64, tokeniser: Tokeniser, out: 
 
 @kernel
 def read_text(data: Array, at: int, seed: np.uint64, tokeniser: Tokeniser, out: Tokens, first: int) -> tuple[int, bool]:
+    """Read and count the words and n-grams of a text, or of a list of texts."""
     kind, items, after = read(data, at)
     at, items = (after, items) if kind == LIST else (at, 1)
     end, budget, ngrams, recent = first, limits.TOKENS_PER_FIELD, tokeniser.ngrams, tokeniser.recent
@@ -137,6 +138,7 @@ def read_text(data: Array, at: int, seed: np.uint64, tokeniser: Tokeniser, out: 
 
 @inline
 def _followed(before: np.uint64, word: np.uint64) -> np.uint64:
+    """Return the hash of an n-gram, from that of its beginning and that of its last word."""
     return finish(absorb(finish(before), word))
 
 
@@ -144,6 +146,7 @@ def _followed(before: np.uint64, word: np.uint64) -> np.uint64:
 def read_entries(
     data: Array, at: int, seed: np.uint64, tokeniser: Tokeniser, out: Tokens, first: int
 ) -> tuple[int, bool]:
+    """Read an object of numbers. Each key is a token, unless its value is 0 or missing."""
     kind, entries, at = read(data, at)
     if kind != OBJECT:
         return first if kind == NULL else UNREAD, False

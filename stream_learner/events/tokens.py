@@ -32,6 +32,7 @@ def word_characters() -> Array:
 
 @inline
 def _spells(data: Array, start: int, length: int, word: Array) -> bool:
+    """Say whether the bytes are this lower-case word, in any case."""
     index = 0
     while index < length == len(word) and data[start + index] | 0x20 == word[index]:
         index += 1
@@ -40,6 +41,7 @@ def _spells(data: Array, start: int, length: int, word: Array) -> bool:
 
 @inline
 def _without_zero_fraction(data: Array, start: int, end: int) -> int:
+    """Return where a whole number such as "7.00" ends without its fraction, or `end` for any other text."""
     dot = end - 1
     while dot > start and data[dot] == _ZERO:
         dot -= 1
@@ -54,6 +56,7 @@ def _without_zero_fraction(data: Array, start: int, end: int) -> int:
 
 @inline
 def hash_text(seed: np.uint64, data: Array, start: int, length: int) -> np.uint64:
+    """Hash a category that came as text. "7.0" is the same as 7, and "TRUE" as true."""
     if length == 0:
         return ABSENT
     end = start + length
@@ -70,6 +73,7 @@ def hash_text(seed: np.uint64, data: Array, start: int, length: int) -> np.uint6
 
 @inline
 def _highest_place(magnitude: np.uint64) -> np.uint64:
+    """Return the power of ten that the first decimal digit stands for."""
     place = np.uint64(1)
     while place <= magnitude // np.uint64(10):
         place *= np.uint64(10)
@@ -103,6 +107,7 @@ def hash_scalar(seed: np.uint64, kind: int, content: int) -> np.uint64:
 
 @inline
 def _code_point(data: Array, at: int, end: int) -> tuple[int, int]:
+    """Return the UTF-8 character at `at`, and where it ends."""
     point = int(np.int64(data[np.uint64(at)]))
     if point < 0x80:
         return point, at + 1

@@ -24,7 +24,7 @@ _MIDDLE_BIN = 7  # 2 * asinh(2 * CLIP) is 6.4
 _STEPS = 32  # for each deviation
 _POSITIONS = (_MIDDLE_BIN + 2 * np.arcsinh(2 * (np.arange(2 * CLIP * _STEPS + 2) / _STEPS - CLIP))).astype(np.float32)
 _Z, _MISSING, _FIRST_BIN = range(3)  # the rows of a number
-_ROWS_A_NUMBER = _FIRST_BIN + 2 * _MIDDLE_BIN + 1
+_ROWS_PER_NUMBER = _FIRST_BIN + 2 * _MIDDLE_BIN + 1
 _RAMP_ENDS = np.array([CLIP, 7.5, 9.5, 12, 15, 19, 24, 31, 40, 54, 75, 110, 180, 400, 1500, 1e4, FARTHEST])
 _RAMP_TOP = 2.0  # the tails' events are few, so each must count
 MOST_FEATURES = 3 + len(_RAMP_ENDS) - 1  # of one number
@@ -46,12 +46,12 @@ class TableShape(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, outputs: int, bins: bool, intercept: bool = True) -> Self:
-        own_rows = 1 + _ROWS_A_NUMBER * len(layout.numbers)
+        own_rows = 1 + _ROWS_PER_NUMBER * len(layout.numbers)
         return cls(layout.slots + outputs - 1, own_rows, outputs, bins, intercept, layout.scaling == "standard")
 
     def axis(self, layout: Layout) -> Axis:
         """Return the axis of the table's rows."""
-        banks, own = 3 if self.is_standardised else 1, Concat(1, Grid(layout.numbers, _ROWS_A_NUMBER))
+        banks, own = 3 if self.is_standardised else 1, Concat(1, Grid(layout.numbers, _ROWS_PER_NUMBER))
         return Concat(Slots(layout.slots, layout.namespaces, spill=self.outputs - 1), Grid(banks, self.outputs, own))
 
     def intercept_row(self, output: int) -> int:
@@ -59,7 +59,7 @@ class TableShape(NamedTuple):
 
     def missing_row(self, field: int) -> int:
         """Return the first output's row for the feature which says that a number is missing."""
-        return self.first_own + 1 + field * _ROWS_A_NUMBER + _MISSING
+        return self.first_own + 1 + field * _ROWS_PER_NUMBER + _MISSING
 
 
 class SparseRow(NamedTuple):
@@ -99,7 +99,7 @@ def _append_ramps(shape: TableShape, base: int, z: float, size: int, slots: Arra
 @inline
 def append_number(shape: TableShape, field: int, z: float, size: int, slots: Array, values: Array) -> int:
     """Append one number's features to a row of `size`, and return the new size."""
-    base, at = shape.first_own + 1 + field * _ROWS_A_NUMBER, np.uint64(size)  # an unsigned index is faster
+    base, at = shape.first_own + 1 + field * _ROWS_PER_NUMBER, np.uint64(size)  # an unsigned index is faster
     if np.isnan(z):
         slots[at], values[at] = base + _MISSING, 1
         return size + 1

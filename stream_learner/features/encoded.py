@@ -10,7 +10,7 @@ from stream_learner.core.jit import Array, inline
 from stream_learner.features.scaling import Scaled, Scaling
 from stream_learner.tasks.base import MULTICLASS
 
-PRODUCT = -1  # beside the codes of token fields: a cross in which a number takes part. Any other is a CATEGORY.
+PRODUCT = -1  # beside the codes of token fields: a cross with a number in it. Any other cross is a CATEGORY.
 
 
 class Hashed(NamedTuple):

@@ -82,9 +82,8 @@ class Encoder:
         self._kinds = np.r_[fields.codes, np.where(of_crosses.numbers[:, 0] < 0, CATEGORY, PRODUCT)].astype(np.int8)
         self.state = DeclaredState()
         self.statistics = self.state.zeros("statistics", features.number, scaling.STATISTICS_WIDTH)
-        self.parameters = EncoderParameters(
-            scaling.MODES[features.scaling], np.uint64(slots - 1), len(token_fields), SPARSE in fields.codes, of_crosses
-        )
+        mode, slot_mask = scaling.MODES[features.scaling], np.uint64(slots - 1)
+        self.parameters = EncoderParameters(mode, slot_mask, len(token_fields), SPARSE in fields.codes, of_crosses)
         self.layout = Layout(
             numbers=features.number,
             namespaces=(*token_fields, *map(cross_name, features.crosses)),

@@ -25,7 +25,7 @@ _WAYS = 4
 _TOKEN, _FIELD, _COUNT, _LENGTH, _TEXT = range(5)
 _TEXT_BYTES = 64
 _COUNT_ALL_UNTIL, _COUNTED_SHARE = 10_000, 1 / 16
-_NAMES_A_CROSS = 20_000
+_NAMES_PER_CROSS = 20_000
 
 
 @inline
@@ -42,6 +42,7 @@ def _spell(data: Array, span: int, text: Array) -> int:
 
 @inline
 def _count(table: Table, token: np.int64, field: np.int64, span: int, data: Array, text: Array) -> None:
+    """Count one token, which may take the row of a rarer one."""
     rows, first = table.rows, int(np.int64(np.uint64(token) >> np.uint64(32))) % (len(table.rows) // _WAYS) * _WAYS
     rarest = first
     for at in range(first, first + _WAYS):
@@ -92,7 +93,7 @@ class TokenNames:
         count_tokens(*self.arguments(columns, is_learned))
 
     def arguments(self, columns: Columns, is_learned: Array) -> tuple[Any, ...]:
-        """Return those of the kernel `count_tokens`. Without a table, it is given no events."""
+        """Return the arguments of the kernel `count_tokens`. Without a table, it is given no events."""
         is_counted = is_learned if len(self.table.rows) else is_learned[:0]
         return self.table, columns.tokens, columns.data, self._fields.seeds, is_counted, np.empty(_TEXT_BYTES, np.uint8)
 
@@ -113,7 +114,7 @@ class TokenNames:
         slots = {name: token & mask for names in known.values() for name, token in names if token is not None}
         crosses = self._features.crosses
         for cross, seed in zip(crosses, field_seeds(list(map(cross_name, crosses))), strict=True):
-            for members in islice(product(*map(known.__getitem__, cross)), _NAMES_A_CROSS):
+            for members in islice(product(*map(known.__getitem__, cross)), _NAMES_PER_CROSS):
                 tokens = np.array([token for _, token in members if token is not None], np.uint64)
                 slots[" * ".join(name for name, _ in members)] = int(_cross_token(seed, tokens)) & mask
         return slots

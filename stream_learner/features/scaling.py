@@ -29,7 +29,6 @@ _SLIVER = 0.02
 _NEAR_MEAN = 0.5  # deviations
 _TINY = 1e-100
 
-
 # The statistics of one field. They are stored as a row of floats, which `named` shows with these names.
 _STATISTICS = np.dtype(
     [

@@ -1,5 +1,6 @@
 """Decoding only what the join needs of a record: a key for its id, its time, and for a label its value."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,17 +29,14 @@ class JoinDecoder:
     def decode(self, records: Any, times: Any = 0) -> JoinColumns:
         """Read some records. `times` stands in where no field holds the time."""
         keys, found, labels = [np.zeros(0, np.uint64)], [np.zeros(0)], list[Any]()
-        for batch in self._decoder.decode(records):
-            gaps = [at - before for before, at in enumerate(sorted(batch.rejections))]
-            keys.append(np.insert(batch.keys, gaps, 0) if gaps else batch.keys)
+        for cells in self._decoder.cells(records):
+            batch = self._decoder.batch(replace(cells, rejections={}))  # so that every record keeps its row
+            keys.append(batch.keys)
+            keys[-1][list(cells.rejections)] = 0
             if self.has_time:
-                accepted = batch.times(self._may_be_seconds)
-                found.append(np.insert(accepted, gaps, np.nan) if gaps else accepted)
+                found.append(batch.times(self._may_be_seconds))
             if self._has_label:
-                first = len(labels)
                 labels += batch.labels
-                for at in sorted(batch.rejections):
-                    labels.insert(first + at, None)
         all_keys = np.concatenate(keys)
         all_times = np.concatenate(found) if self.has_time else np.zeros(len(all_keys)) + times
         return JoinColumns(all_keys, all_times, labels)

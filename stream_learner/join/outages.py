@@ -155,9 +155,8 @@ class OutageFinder:
             return _Evidence(False, may_change=end == math.inf)
         before = silences.between(own, min(before[0], start - self._wait), start)
         # Labels that come in batches, or in office hours, pause without loss if the wait outlasts the pause.
-        if length < 2 * self._wait and not silences.is_steady(
-            before, Span(start - min(self._wait, 3 * length), start), length
-        ):
+        run_up = Span(start - min(self._wait, 3 * length), start)
+        if length < 2 * self._wait and not silences.is_steady(before, run_up, length):
             return _Evidence(False, may_change=end == math.inf)
         after = silences.first_within(own, end, labels.until if partition is None else math.inf, MOST_WRONG + 1)
         is_confirmed = len(after) > MOST_WRONG or labels.is_final or end == math.inf

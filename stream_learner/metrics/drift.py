@@ -30,8 +30,8 @@ class LossDrift:
     """
 
     def __init__(self, is_log_loss: bool) -> None:
-        self._has_unit = is_log_loss
-        self._unit, self._early = 1.0 if self._has_unit else 0.0, np.zeros(0)
+        self._is_log_loss = is_log_loss
+        self._unit, self._early = 1.0 if self._is_log_loss else 0.0, np.zeros(0)
         self._window = np.zeros(adwin.SIZE)
         self._events = self._quiet_until = 0
 
@@ -45,7 +45,7 @@ class LossDrift:
             self._unit, self._early = float(np.quantile(losses, 0.9, method="lower")), np.zeros(0)
             self._unit, self._window[:] = min(max(self._unit, 1e-100), 1e300), 0
         first, mean = _first_rise(self._window, losses, self._unit)
-        if not (self._has_unit or 0.05 < mean < 0.6):
+        if not (self._is_log_loss or 0.05 < mean < 0.6):
             self._unit = 0.0
         if first < 0:
             return False
@@ -69,9 +69,8 @@ class Shift:
             known = values[~np.isnan(values)]
             self._edges = np.quantile(known, _QUANTILES, method="lower") if len(known) else np.zeros(0)
         counts = np.bincount(self._bins(values), minlength=_BINS)
-        shares, expected = (
-            (found + 1) / (found + 1).sum() for found in (counts, self._reference / (self._blocks or 1))
-        )
+        usual = self._reference / (self._blocks or 1)
+        shares, expected = ((found + 1) / (found + 1).sum() for found in (counts, usual))
         index = float((shares - expected) @ np.log(shares / expected)) if self._blocks else None
         if index and index > SHIFT_LIMIT:
             self._reference[:] = self._blocks = 0

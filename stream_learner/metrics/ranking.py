@@ -56,17 +56,16 @@ class Ranking(NamedTuple):
     def at_thresholds(self, thresholds: Array, beta: float) -> tuple[Array, Array, Array]:
         """Return precision, recall and F at each threshold."""
         above = np.searchsorted(-self.scores, -thresholds)
-        hits, chosen = (
-            np.r_[0, np.cumsum(counts)][above] for counts in (self.positives, self.positives + self.negatives)
-        )
+        hits = np.r_[0, np.cumsum(self.positives)][above]
+        chosen = np.r_[0, np.cumsum(self.positives + self.negatives)][above]
         return precision_recall_f(hits, chosen, self.positives.sum(), beta)
 
     def calibration(self, bins: int = 10) -> tuple[Array, Array, Array]:
         """Return the events, mean score and true rate in each bin that has events. The bins hold about as many each."""
         scores, negatives, positives = (column[::-1] for column in self)
         counts = negatives + positives
-        places = ((np.cumsum(counts) - counts) * bins // counts.sum()).astype(np.int64)
-        events, predicted, actual = (np.bincount(places, weights) for weights in (counts, counts * scores, positives))
+        in_bin = ((np.cumsum(counts) - counts) * bins // counts.sum()).astype(np.int64)
+        events, predicted, actual = (np.bincount(in_bin, weights) for weights in (counts, counts * scores, positives))
         return events[events > 0], ratio(predicted, events)[events > 0], ratio(actual, events)[events > 0]
 
 

@@ -91,4 +91,5 @@ class ClassScorecard(Scorecard):
         return super()._metrics(beta) | {"accuracy": int(hits.sum()) / self.events} | means
 
     def _averaged_classes(self, occurs: Array) -> Array:
+        """Choose the classes over which precision, recall and F are averaged, given which of them occur."""
         return occurs

@@ -22,7 +22,7 @@ class LossCurve:
         self._events += len(losses)
 
     def points(self) -> tuple[Array, Array]:
-        """Where each stretch of events ends, and its mean loss."""
+        """Return where each stretch of events ends, and its mean loss."""
         ends = np.minimum(np.arange(0, self._events, self._width) + self._width, self._events)
         return ends, self._sums[: len(ends)] / np.diff(ends, prepend=0)
 

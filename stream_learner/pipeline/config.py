@@ -93,10 +93,10 @@ class ModelConfig(Settings):
         label = self.label.field if self.label and not self.task.max_classes else None
         return [*self.features.number, *filter(None, [label, self.weight_field])]
 
-    def decoder(self) -> Decoder:
-        """Make a decoder for every field that the configuration names."""
-        label = self.label.field if self.label else None
-        return Decoder(self.features, id=self.id, time=self.time_field, label=label, weight=self.weight_field)
+    def decoder(self, with_time: bool = False) -> Decoder:
+        """Make a decoder for the configured fields. Models need no times, and a table's are slow to read."""
+        label, time = self.label.field if self.label else None, self.time_field if with_time else None
+        return Decoder(self.features, id=self.id, time=time, label=label, weight=self.weight_field)
 
     def with_threshold(self, threshold: float) -> "ModelConfig":
         return validate(ModelConfig, overlaid(self.model_part(), {"label": {"threshold": threshold}}), "")

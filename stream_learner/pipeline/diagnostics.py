@@ -71,12 +71,8 @@ class Diagnostics:
             self._classes = predictions.classes
 
     def report(self) -> dict[str, Any]:
-        return {
-            "events": self.events,
-            "rejected": self.rejected,
-            "bad_labels": self.bad_labels,
-            "missing": self._by_field(self._missing),
-        }
+        missing = self._by_field(self._missing)
+        return {"events": self.events, "rejected": self.rejected, "bad_labels": self.bad_labels, "missing": missing}
 
     def warnings(self, with_positions: bool = True) -> list[str]:
         lines = [
@@ -98,7 +94,12 @@ class Diagnostics:
             return []
         if self.events > self.rejected and not (self._good_labels or self.bad_labels):
             return [f"no event has a value for the label {label.field!r}"]
-        return [*self._bad_label_warnings(label), *self._one_class_warnings(label, is_whole)]
+        lines = self._one_class_warnings(label, is_whole)
+        if not self.bad_labels:
+            return lines
+        weight = f", or whose {label.weight!r} is not from 0 to {limits.WEIGHT:,.0f}" if label.weight else ""
+        expected = self._config.task.expected_label
+        return [f"did not learn {self.bad_labels:,} events whose {label.field!r} is not {expected}{weight}", *lines]
 
     def _one_class_warnings(self, label: Label, is_whole: bool) -> list[str]:
         if len(self._class_counts) != 1 or not self._config.supervised_models:
@@ -115,14 +116,6 @@ class Diagnostics:
             line += f", and {unlabelled:,} of {self.events:,} events have none; set label.missing to their class"
         return [line]
 
-    def _bad_label_warnings(self, label: Label) -> list[str]:
-        if not self.bad_labels:
-            return []
-        weight = f", or whose {label.weight!r} is not from 0 to {limits.WEIGHT:,.0f}" if label.weight else ""
-        expected = self._config.task.expected_label
-        return [f"did not learn {self.bad_labels:,} events whose {label.field!r} is not {expected}{weight}"]
-
     def _by_field(self, counts: Any) -> dict[str, int]:
-        return {
-            field: count for field, count in zip(self._config.features.fields, counts.tolist(), strict=True) if count
-        }
+        fields = self._config.features.fields
+        return {field: count for field, count in zip(fields, counts.tolist(), strict=True) if count}

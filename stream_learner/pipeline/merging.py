@@ -37,9 +37,8 @@ class Branch:
 
     def fits(self, stored: Pipeline) -> bool:
         """Say whether a merge is possible. It is not if two trainers gave one index to different new classes."""
-        return stored.events_seen >= self._seen_before and all(
-            ours == theirs for ours, theirs in zip(self._own.labels.names, stored.labels.names, strict=False)
-        )
+        pairs = zip(self._own.labels.names, stored.labels.names, strict=False)
+        return stored.events_seen >= self._seen_before and all(ours == theirs for ours, theirs in pairs)
 
     def merge_into(self, stored: Pipeline) -> None:
         """Add the branch's events to the stored pipeline: its counts, token names, scales and models."""

@@ -26,6 +26,7 @@ _SEEN, _LEARNED = range(2)
 
 @kernel
 def count_events(counts: Array, is_learned: Array, needs_label: bool) -> None:
+    """Add a batch to the counts of the events that were seen and learned."""
     for flag in is_learned:
         counts[_SEEN] += 1
         counts[_LEARNED] += flag or not needs_label
@@ -55,7 +56,8 @@ class Models:
 
     def retune(self, config: ModelConfig) -> None:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
-        self.config, self.task, self.decoder = config, config.task, config.decoder()
+        self.config, self.task, self.untimed_decoder = config, config.task, config.decoder()
+        self.decoder = config.decoder(with_time=True) if config.time_field else self.untimed_decoder  # for a scorer
         self.tasks = {name: config.task_of(name) for name in self.tasks}
 
     @property
@@ -97,11 +99,8 @@ class Models:
 
     def describe(self) -> dict[str, Any]:
         """Return what `inspect` prints."""
-        slots = self.names.slots()
-        contexts = {
-            name: DescribeContext(self.labels.names, slots, encoder.current_scale())
-            for name, encoder in self.encoders.items()
-        }
+        slots, classes = self.names.slots(), self.labels.names
+        contexts = {name: DescribeContext(classes, slots, one.current_scale()) for name, one in self.encoders.items()}
         return {
             "name": self.config.name,
             "events_seen": self.events_seen,
@@ -121,8 +120,7 @@ class Models:
         """
         loads, slots = {}, self.layout.slots
         for name, learner in self.learners.items():
-            state = learner.state
-            if isinstance(table := state.get("table", state.get("0/table")), Table):
+            if isinstance(table := learner.state.get("table", learner.state.get("0/table")), Table):
                 loads[name] = table.load(slots) if self.layout.namespaces else 0.0
         return loads
 

@@ -57,6 +57,7 @@ class Pipeline(Models):
 
     @classmethod
     def load_with_header(cls, path: str | PathLike[str]) -> tuple[Self, Header]:
+        """Read a model file, and also return its header, which has its version and its position in Kafka."""
         try:
             checkpoint = format.read(path)
             return cls.restore(checkpoint), checkpoint.header
@@ -140,7 +141,7 @@ class Pipeline(Models):
 
         Clusterings need no label, so where labels come late, they learn each event long before the others do.
         """
-        view = copy.copy(self)
+        view = copy.copy(self)  # by `__getstate__`, without the fast paths
         view.tasks = {name: task for name, task in self.tasks.items() if self.encoder_of[name] == encoder}
         view.learners = {name: self.learners[name] for name in view.tasks}
         view.encoders = {encoder: self.encoders[encoder]}
@@ -158,14 +159,15 @@ class Pipeline(Models):
             self._idle = {}
 
     def _decode(self, events: Any, labels: Sequence[Any] | None) -> Iterator[EventBatch]:
+        """Yield the events' batches, with any `labels` in the place of their own."""
         if labels is None:
-            yield from self.decoder.decode(events)
+            yield from self.untimed_decoder.decode(events)
             return
         labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
         if len(labels) != (size := count_events(events)):
             raise DataError(f"there are {len(labels):,} labels for {size:,} events")
         first = 0
-        for batch in self.decoder.decode(events):
+        for batch in self.untimed_decoder.decode(events):
             given, first = list(labels[first : first + len(batch)]), first + len(batch)
             for index in sorted(batch.rejections, reverse=True):
                 del given[index]

@@ -57,12 +57,12 @@ def _joined(arrays: list[Array], dtype: type = np.int64) -> Array:
 
 
 def _stacked(blocks: list[Array]) -> Array:
+    """Stack the rows of several batches, padding the narrower ones with zeros."""
     if len(blocks) == 1:
         return blocks[0]
     width = max((block.shape[1] for block in blocks), default=2)  # a class can appear between two batches
-    return np.vstack(
-        [np.zeros((0, width)), *(np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks)]
-    )
+    padded = [np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks]
+    return np.vstack([np.zeros((0, width)), *padded])
 
 
 class Predictions:
@@ -124,7 +124,7 @@ class Predictions:
 
     @property
     def times(self) -> Array:
-        """For each accepted event, its `label.time` in epoch milliseconds, or NaN."""
+        """For each accepted event, its `label.time` in epoch milliseconds, or NaN if that was not decoded."""
         return _joined([batch.events.times() for batch in self._batches], np.float64)
 
     @property
@@ -193,11 +193,8 @@ class Predictions:
         if not self.rejections:
             return records
         remaining = iter(records)
-        rejection_at = self.rejections.get
-        return [
-            {"error": str(rejection)} if (rejection := rejection_at(index)) else next(remaining)
-            for index in range(len(self))
-        ]
+        errors = {index: {"error": str(rejection)} for index, rejection in self.rejections.items()}
+        return [errors.get(index) or next(remaining) for index in range(len(self))]
 
     def _answers(self, model: str) -> tuple[Any, ...]:
         known = _joined([batch.targets.classes for batch in self._batches])

@@ -12,7 +12,7 @@ _BUCKETS, _WAYS = 1 << 17, 8  # a record is all but certain to be remembered for
 
 @kernel
 def _find_and_add(table: Array, digests: Array, is_repeat: Array) -> None:
-    """Each bucket holds its digests newest first, so a full one forgets its oldest."""
+    """Move each digest to the front of its bucket, and say whether it was there. A full bucket forgets its oldest."""
     for index in range(len(digests)):
         digest = moving = digests[index]
         bucket = table[np.uint64(digest) % np.uint64(_BUCKETS)]

@@ -27,7 +27,7 @@ from stream_learner.pipeline.records import Provenance, build_records
 from stream_learner.tasks.base import ABSENT
 from stream_learner.tasks.labels import BAD, Targets
 
-_EVENT_BYTES, _BYTES_A_FIELD = 8192, 16
+_EVENT_BYTES, _BYTES_PER_FIELD = 8192, 16
 _NO_PROVENANCE = Provenance()
 
 
@@ -49,6 +49,7 @@ def has_fast_path(models: Models, learns: bool) -> bool:
 
 
 def _bound(kernel: Any, *arguments: Any) -> Callable[[], Any]:
+    """Return a call of the kernel with these arguments, which skips Numba's dispatch on their types."""
     if is_jitted(kernel):  # not under NUMBA_DISABLE_JIT
         kernel = kernel.compile(tuple(map(numba.typeof, arguments)))
     return partial(kernel, *arguments)
@@ -58,9 +59,9 @@ class _Decoder:
     """Decodes event after event into the same `columns`."""
 
     def __init__(self, models: Models) -> None:
-        decoder, reader = models.decoder, models.decoder.column_reader
+        decoder, reader = models.untimed_decoder, models.untimed_decoder.column_reader
         (self._json,) = (format for format in decoder.formats if type(format) is JsonRecords)
-        self._buffer = memoryview(bytearray(_EVENT_BYTES + _BYTES_A_FIELD * len(reader.fields.all)))
+        self._buffer = memoryview(bytearray(_EVENT_BYTES + _BYTES_PER_FIELD * len(reader.fields.all)))
         self.capacity = len(self._buffer) + len(reader.fields.all)  # in tokens
         data = np.frombuffer(self._buffer.toreadonly(), np.uint8)
         by_key, by_field = (np.empty((1, len(keys)), np.int64) for keys in (self._json.keys, decoder.paths.keys))
@@ -88,7 +89,7 @@ class _Decoder:
         self._find_fields()
         if self._most_tokens() > self.capacity or self._read():
             return None
-        event_id, label, *_ = *cells.unpack(self._packed[: self._gather()]), None
+        event_id, label, *_ = *cells.unpack(self._packed[: self._gather()]), None  # for no label field
         return None if event_id == {} else (event_id, label)  # an empty object may stand for a long id
 
 
@@ -103,9 +104,8 @@ class SingleEvents:
 
         decoded, of_crosses = self._decoder.columns, next(iter(models.encoders.values())).parameters.crosses
         self._cross_capacity = self._decoder.capacity + len(of_crosses.seeds) if len(of_crosses.seeds) else 0
-        self._cross_tokens = int  # gives 0
-        if self._cross_capacity:
-            self._cross_tokens = _bound(crosses.count_tokens, of_crosses, decoded.tokens.starts, 1)  # type: ignore[assignment]
+        starts = decoded.tokens.starts
+        self._cross_tokens = _bound(crosses.count_tokens, of_crosses, starts, 1) if self._cross_capacity else None
 
         self._kernels, encoded = [], {}
         for name, own in models.encoders.items():
@@ -131,7 +131,8 @@ class SingleEvents:
 
     def answer(self, event: Any) -> dict[str, Any] | None:
         """Return the event's record, or None, with nothing changed, for an event that needs a batch."""
-        if not (decoded := self._decoder.decode(event)) or self._cross_tokens() > self._cross_capacity:
+        decoded = self._decoder.decode(event)
+        if not decoded or (self._cross_tokens and self._cross_tokens() > self._cross_capacity):
             return None
         event_id, label = decoded
         if math.isnan(target := self._labels.read_one(label, False)):

@@ -66,6 +66,7 @@ class Task(ABC):
         """Return the index of each event's class or cluster, or its predicted value."""
 
     def scores(self, rows: Array) -> Array:
+        """Return each event's `score`."""
         return rows[:, -1]
 
     def scored_classes(self, rows: Array) -> Array:

@@ -29,7 +29,7 @@ class Clustering(Task):
         return np.column_stack([clusters, numbers_in(answers, "score")])
 
     def judge(self, rows: Array, targets: Array) -> Array:
-        """Every event counts, and a cluster is its own truth."""
+        """Judge every event, labelled or not, with its cluster as both the truth and the choice."""
         return rows[:, [1, 0, 0]]
 
     def losses(self, judged: Array) -> Array:

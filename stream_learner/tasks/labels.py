@@ -47,6 +47,7 @@ class Labels:
     """Reads the labels of one stream, and holds its classes. This base class is for a stream without labels."""
 
     missing_texts: tuple[str, ...] = MISSING_TEXT  # those that stand for no label
+    _max_classes = 0
 
     def __init__(self) -> None:
         self.classes: list[ClassName] = []  # in the order in which they were declared or first seen
@@ -74,6 +75,7 @@ class Labels:
         return Targets(values, known, np.ones(len(values)))
 
     def read_one(self, label: Any, add_classes: bool) -> float:
+        """Return one label's target: NaN for no label, and BAD for one that cannot be learned."""
         if isinstance(label, list | dict):
             return BAD
         try:
@@ -104,7 +106,7 @@ class Labels:
 
     @property
     def _can_grow(self) -> bool:
-        return False
+        return len(self.classes) < self._max_classes
 
 
 class ClassLabels(Labels):
@@ -132,7 +134,3 @@ class ClassLabels(Labels):
         text = without_zero_fraction(str(as_text(label)).strip())
         self.extend([text.lower() if key in ("0", "1") else text])
         return len(self.classes) - 1
-
-    @property
-    def _can_grow(self) -> bool:
-        return len(self.classes) < self._max_classes

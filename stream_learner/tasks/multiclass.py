@@ -27,7 +27,7 @@ class Multiclass(Classification):
         self.expected_label = f"one of the first {self.max_classes} classes (label.max_classes)"
 
     def labels(self) -> Labels:
-        """Unless the declared classes are numbers, "NA" is a class, as North America is."""
+        """Make a reader. Unless the declared classes are numbers, "NA" is a class, as North America is."""
         keys = [str(class_key(name)) for name in self._declared]
         are_numbers = bool(keys) and all(re.fullmatch(r"-?[0-9]+", key) for key in keys)
         return ClassLabels(self._declared, self.max_classes, is_na_a_class=not are_numbers)
@@ -45,11 +45,8 @@ class Multiclass(Classification):
         counts, choices, chances = known.tolist(), self.choices(rows).tolist(), rows.tolist()
         names = _names(*classes)
         names_known = [names if count == len(names) else names[:count] for count in counts]
-        return (
-            [classes[choice] if count else None for choice, count in zip(choices, counts, strict=True)],
-            list(map(getitem, chances, choices)),
-            list(map(dict, map(zip, names_known, chances))),
-        )
+        predictions = [classes[choice] if count else None for choice, count in zip(choices, counts, strict=True)]
+        return predictions, list(map(getitem, chances, choices)), list(map(dict, map(zip, names_known, chances)))
 
     def rows_of(self, answers: Sequence[Any], class_names: list[str]) -> Array:
         names = class_names or [""]
@@ -60,7 +57,7 @@ class Multiclass(Classification):
         return np.array(rows).reshape(len(answers), len(names))
 
     def _judge(self, rows: Array, targets: Array) -> Array:
-        """Here the score is the true class's probability, and the choice is -1 before any class is known."""
+        """Take the true class's probability as the score. The choice is -1 before any class is known."""
         choices = np.where(self.scores(rows) > 0, self.choices(rows), -1)
         padded = np.pad(rows, ((0, 0), (0, 1)))  # a class that the model did not know had no chance
         chances = padded[np.arange(len(targets)), np.minimum(targets, rows.shape[1]).astype(np.int64)]

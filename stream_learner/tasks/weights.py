@@ -30,9 +30,9 @@ def _weight(value: Any) -> float:
 
 @kernel
 def _sample_negatives(targets: Array, keys: Array, first_event: int, share: float, weights: Array) -> None:
-    """A negative that is kept stands for those that are not, so scores stay calibrated.
+    """Keep a `share` of the negatives, and weigh each for those that are dropped, so that scores stay calibrated.
 
-    The draw comes from the event's id, or without one from its place in the stream.
+    The draw comes from the event's id, or without one from its position in the stream.
     """
     for event in range(len(targets)):
         if targets[event] == 0:
@@ -41,7 +41,10 @@ def _sample_negatives(targets: Array, keys: Array, first_event: int, share: floa
 
 
 def weighted(targets: Targets, batch: EventBatch, settings: SamplingSettings | None, first_event: int) -> Targets:
-    """Return the targets to learn, which lack the events that weigh nothing. A bad weight makes a bad label in both."""
+    """Return the targets to learn: with their weights, and without the events that weigh nothing.
+
+    An event with a bad weight is marked BAD in the given `targets`.
+    """
     if settings is None or (batch.weights is None and settings.keep_negatives == 1):
         return targets
     weights = targets.weights.copy()

@@ -188,7 +188,7 @@ TABLES = {
 
 @pytest.mark.parametrize("form", TABLES)
 def test_every_form_gives_the_same_model(form, monkeypatch):
-    monkeypatch.setattr("stream_learner.events.formats.base._MOST_ROWS_A_BATCH", 4096)
+    monkeypatch.setattr("stream_learner.events.formats.base._MOST_ROWS_PER_BATCH", 4096)
     events = streams.events(4500)
     for index in range(5, 4500, 13):
         events[index][("a", "site", "query", "y")[index % 4]] = None
@@ -239,3 +239,13 @@ def test_less_usual_columns_are_read():
 def test_a_name_that_ends_in_a_dot_is_a_field_of_its_own():
     results = streams.pipeline(features={"category": ["No", "No."]}).learn([{"No": list(range(120))}])
     assert results.missing.tolist() == [0, 1]
+
+
+def test_learning_and_predicting_do_not_read_the_time():
+    model = Pipeline.from_config({"name": "t", "features": {"number": ["n"]}, "label": {"field": "y", "time": "at"}})
+    event = {"n": 1, "y": True, "at": "\ud800"}  # half a surrogate pair, which cannot be packed
+    assert "prediction" in model.learn_one(event)
+    assert not model.learn([event]).rejections
+    assert not model.predict([event]).rejections
+    (batch,) = model.decoder.decode([event | {"at": 1_700_000_000}])
+    assert batch.times().tolist() == [1_700_000_000_000]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner import ConfigError, Pipeline
 from stream_learner.config.label import Label
+from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN
 from stream_learner.join.decoder import JoinDecoder
 from stream_learner.join.table import EVENT_OUTCOMES, LabelTable, TableFull
 from stream_learner.offline.fitting.prequential import prequential
@@ -189,3 +191,9 @@ def test_the_prior_answers_until_enough_is_learned():
     assert model.predict_one({})["score"] == model.predict_one({})["others"]["bayes"]["score"] == 0.01
     assert model.learn([{"y": "yes"}] * 3).score.max() < 0.02
     assert model.predict_one({})["score"] < 0.02
+
+
+def test_a_rejected_row_of_a_table_keeps_its_time_but_has_no_key():
+    rows = pa.table({"id": ["a", "b"], "time": [START, START + 1], "y": [1, 0], PROBLEM_COLUMN: ["too long", None]})
+    keys, times, labels = DECODER.decode(rows)
+    assert ((keys != 0).tolist(), times.tolist(), labels) == ([False, True], [START, START + 1], [1, 0])

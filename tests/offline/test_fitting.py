@@ -16,7 +16,7 @@ from harness.streams import snapshot
 from stream_learner import DataError, Pipeline
 from stream_learner.estimators import StreamClassifier, StreamRegressor
 from stream_learner.fitting import Schedule, fit, folds, in_memory
-from stream_learner.offline.sources import shuffling
+from stream_learner.offline.sources import reordering
 from stream_learner.offline.sources.chunks import Chunk, subset
 
 
@@ -33,8 +33,8 @@ def run(cli, tmp_path):
 
 @pytest.mark.parametrize("as_records", [False, True])
 def test_a_shuffle_on_disk_mixes_all_chunks_and_loses_nothing(as_records, monkeypatch):
-    monkeypatch.setattr(shuffling, "_MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(shuffling, "_MOST_BUCKETS", 4)  # so that buckets are divided again
+    monkeypatch.setattr(reordering, "_MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(reordering, "_MOST_BUCKETS", 4)  # so that buckets are divided again
     parts = [np.arange(first, first + 1000) for first in range(0, 10_000, 1000)]
     tables = [pa.table({"n": rows.astype(str if rows[0] == 3000 else float)}) for rows in parts]
     chunks = [
@@ -43,7 +43,7 @@ def test_a_shuffle_on_disk_mixes_all_chunks_and_loses_nothing(as_records, monkey
     ]
     orders, random = [], np.random.default_rng(0)
     for _ in range(2):
-        found = list(shuffling.shuffled(chunks, random))
+        found = list(reordering.shuffled(chunks, random))
         values = [int(value) for events, *_ in found for value in (events if as_records else events["n"].to_pylist())]
         assert values == [label for chunk in found for label in chunk.labels]
         assert sorted(values) == list(range(10_000))

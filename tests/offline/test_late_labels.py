@@ -7,7 +7,7 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.fitting import in_memory, time_folds
-from stream_learner.offline.sources import sorting
+from stream_learner.offline.sources import reordering
 from stream_learner.offline.sources.chunks import METADATA, Chunk, subset
 from stream_learner.offline.sources.metadata import with_metadata
 from stream_learner.offline.sources.spill import SpillFile, as_chunk, as_table
@@ -135,13 +135,13 @@ def test_a_split_by_time_leaves_a_gap_of_the_wait(write, command):
 
 
 def test_a_sort_on_disk_is_stable_and_loses_nothing(monkeypatch):
-    monkeypatch.setattr(sorting, "_MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(sorting, "_PIVOTS", 3)  # so that buckets are divided again
+    monkeypatch.setattr(reordering, "_MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(reordering, "_PIVOTS", 3)  # so that buckets are divided again
     random, metadata = np.random.default_rng(0), np.zeros(10_000, METADATA)
     metadata["time"] = np.where(random.random(10_000) < 0.3, np.inf, random.integers(500, size=10_000))
     whole = Chunk([b"%d" % n for n in range(10_000)], None, metadata)
     with SpillFile() as spill:
         for first in range(0, 10_000, 700):
             spill.add(as_table(whole.between(first, first + 700)))
-        found = [int(n) for table in sorting.sorted_tables(spill, "time") for n in as_chunk(table).events]
+        found = [int(n) for table in reordering.sorted_tables(spill, "time") for n in as_chunk(table).events]
     assert found == np.argsort(metadata["time"], kind="stable").tolist()

@@ -67,9 +67,9 @@ def test_one_model_does_not_change_another():
 
 
 def test_another_process_makes_the_same_file(tmp_path):
-    script = "m = pipeline(models=ALL_MODELS); m.learn(events(500)); m.save(sys.argv[1])"
+    script = "m = streams.pipeline(models=streams.ALL_MODELS); m.learn(streams.events(500)); m.save(sys.argv[1])"
     for seed in "12":
-        command = [sys.executable, "-c", f"import sys; from tests.support.streams import *; {script}", tmp_path / seed]
+        command = [sys.executable, "-c", f"import sys; from harness import streams; {script}", tmp_path / seed]
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
 

@@ -10,7 +10,7 @@ from stream_learner.core.hashing import SEED, absorb_bytes, finish
 from stream_learner.core.jit import Array, kernel
 from stream_learner.events.cells import skip
 from stream_learner.events.formats.arrow_columns import named_columns, table_cells
-from stream_learner.events.formats.base import rows_a_batch
+from stream_learner.events.formats.base import rows_per_batch
 from stream_learner.events.paths import has_column
 
 DIGEST_COLUMN = "\0digest"  # where a file reader puts them, since it leaves out the columns that nobody wants
@@ -27,7 +27,7 @@ def _hash_rows(data: Array, starts: Array, digests: Array) -> None:
 
 def _row_digests(columns: Mapping[str, Any], length: int) -> Array:
     digests, first = np.empty(length, np.uint64), 0
-    for cells in table_cells(dict(columns), list(columns), length, rows_a_batch(len(columns))):
+    for cells in table_cells(dict(columns), list(columns), length, rows_per_batch(len(columns))):
         _hash_rows(cells.data, cells.starts.T, digests[first : first + len(cells.starts)])
         first += len(cells.starts)
     return digests.view(np.int64)

@@ -19,7 +19,7 @@ from stream_learner.core.errors import DataError, suggestion
 from stream_learner.events.files.delimited import DelimitedFile
 from stream_learner.events.files.digests import with_digests
 from stream_learner.events.files.options import FileOptions
-from stream_learner.events.formats.base import rows_a_batch
+from stream_learner.events.formats.base import rows_per_batch
 from stream_learner.events.formats.json_records import parse_object
 from stream_learner.events.paths import require_fields, root
 from stream_learner.events.rejections import Unreadable
@@ -156,7 +156,8 @@ class EventFile(ExitStack):
 
     def _parquet_tables(self, columns: list[str], digests: bool) -> Iterator[pa.Table]:
         self._fraction, read = 0.0, self._parquet.schema_arrow.names if digests else columns
-        for batch in filter(len, self._parquet.iter_batches(rows_a_batch(len(read)), columns=read, use_threads=False)):
+        batches = self._parquet.iter_batches(rows_per_batch(len(read)), columns=read, use_threads=False)
+        for batch in filter(len, batches):
             self._fraction += len(batch) / self._parquet.metadata.num_rows
             table = pa.Table.from_batches([batch])
             if digests:

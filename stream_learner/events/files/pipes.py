@@ -5,7 +5,7 @@ import os
 import select
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Self
@@ -13,7 +13,6 @@ from typing import IO, Any, Self
 from stream_learner.core.errors import DataError
 from stream_learner.events.files.dialect import USUAL_SEPARATORS
 from stream_learner.events.files.event_file import EventFile
-from stream_learner.events.files.options import FileOptions
 from stream_learner.events.files.rows import end_of_rows
 
 _PORTION_BYTES = 1 << 20
@@ -45,10 +44,8 @@ class EventPipe(EventFile):
     Any other format has to be whole, so it is read to its end first, and `is_live` is false.
     """
 
-    def __init__(self, path: Path, options: FileOptions, wanted: Collection[str]) -> None:
-        super().__init__(path, options, wanted)
-        self.is_live, self._is_json = True, False
-        self._portion = self._unfinished = b""
+    is_live, _is_json = True, False
+    _portion = _unfinished = b""
 
     def __enter__(self) -> Self:
         self._arrivals = _arrivals(self.enter_context(self._open_source()))

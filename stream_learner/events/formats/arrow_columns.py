@@ -71,10 +71,8 @@ def _pack_column(column: Any, starts: Array, rejections: dict[int, Rejection]) -
         entries = np.zeros(len(column.dictionary) + 1, np.int64)
         data = _pack_column(plain(column.dictionary), entries[:-1], rejections)
         entries[-1], indices = len(data), column.indices.cast(pa.int64())
-        places = _buffer(indices, 1, np.int64)[indices.offset :][: len(indices)]
-        entries.take(
-            np.where(_valid(indices)[: len(indices)], places, -1) if indices.null_count else places, out=starts
-        )
+        codes = _buffer(indices, 1, np.int64)[indices.offset :][: len(indices)]
+        entries.take(np.where(_valid(indices)[: len(indices)], codes, -1) if indices.null_count else codes, out=starts)
         return np.append(data, np.uint8(NIL))
     if isinstance(column, pa.Array):
         if column.type in (pa.float64(), pa.int64()):

@@ -7,13 +7,13 @@ from typing import Any
 from stream_learner.config.features import Features
 from stream_learner.events.cells import Cells
 
-CELLS_A_BATCH = 1 << 20  # every event has a cell for every key, however few of them it holds
-_LEAST_ROWS_A_BATCH, _MOST_ROWS_A_BATCH = 128, 32_768  # a table costs several calls for each column of each batch
+CELLS_PER_BATCH = 1 << 20  # every event has a cell for every key, however few of them it holds
+_LEAST_ROWS_PER_BATCH, _MOST_ROWS_PER_BATCH = 128, 32_768  # a table costs several calls for each column of each batch
 
 
-def rows_a_batch(columns: int) -> int:
+def rows_per_batch(columns: int) -> int:
     """Say how many rows of a table to hold at once."""
-    return min(max(CELLS_A_BATCH // max(columns, 1), _LEAST_ROWS_A_BATCH), _MOST_ROWS_A_BATCH)
+    return min(max(CELLS_PER_BATCH // max(columns, 1), _LEAST_ROWS_PER_BATCH), _MOST_ROWS_PER_BATCH)
 
 
 class Format(ABC):

@@ -11,10 +11,10 @@ from msgspec.structs import astuple
 from stream_learner.config.features import Features
 from stream_learner.core import limits
 from stream_learner.events.cells import Cells, Row
-from stream_learner.events.formats.base import CELLS_A_BATCH, Format
+from stream_learner.events.formats.base import CELLS_PER_BATCH, Format
 from stream_learner.events.rejections import TOO_DEEP, Rejection, Unreadable
 
-_RECORDS_A_BATCH = 1024  # their objects stay in the processor's cache
+_RECORDS_PER_BATCH = 1024  # their objects stay in the processor's cache
 
 
 def parse_object(record: Any) -> Mapping[str, Any]:
@@ -56,7 +56,7 @@ class JsonRecords(Format):
         names = {f"key{index}": key for index, key in enumerate(keys)}
         struct = msgspec.defstruct("Event", [(name, Any, None) for name in names], rename=names, gc=False)
         self._decode = msgspec.json.Decoder(struct).decode
-        self._records_a_batch = min(CELLS_A_BATCH // len(keys), _RECORDS_A_BATCH)
+        self._records_per_batch = min(CELLS_PER_BATCH // len(keys), _RECORDS_PER_BATCH)
 
     def accepts(self, events: Any) -> bool:
         is_iterable = isinstance(events, Iterable) or hasattr(events, "to_pylist")
@@ -64,7 +64,7 @@ class JsonRecords(Format):
 
     def read(self, events: Any) -> Iterator[Cells]:
         remaining = iter(events.to_pylist() if hasattr(events, "to_pylist") else events)  # an Arrow column of records
-        while records := list(islice(remaining, self._records_a_batch)):
+        while records := list(islice(remaining, self._records_per_batch)):
             rejections: dict[int, Rejection] = {}
             yield Cells.from_rows(self.rows(records, rejections), len(self.keys), rejections)
 

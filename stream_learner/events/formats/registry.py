@@ -2,7 +2,6 @@
 
 from stream_learner.events.formats.base import Format
 from stream_learner.events.formats.json_records import JsonRecords
-from stream_learner.events.formats.matrices import Matrix
-from stream_learner.events.formats.tables import DataFrame
+from stream_learner.events.formats.tables import DataFrame, Matrix
 
 FORMATS: list[type[Format]] = [DataFrame, Matrix, JsonRecords]  # the last accepts any iterable

@@ -8,11 +8,11 @@ import numpy as np
 
 from stream_learner.offline.sources.chunks import Chunk, Source, only_chunk
 from stream_learner.offline.sources.prefetching import prefetch
-from stream_learner.offline.sources.shuffling import shuffled
+from stream_learner.offline.sources.reordering import shuffled
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions
 
-_EVENTS_A_STEP = 4096  # passes over fewer events than this are learned together, which spares many small calls
+_EVENTS_PER_STEP = 4096  # passes over fewer events than this are learned together, which spares many small calls
 _LEAST_STEPS = 8  # but the remaining passes take at least so many steps, so that annealing stays gradual
 _PATIENCE = 3
 
@@ -39,7 +39,7 @@ def _steps(source: Source, schedule: Schedule) -> Iterator[tuple[int, Iterable[C
     while remaining > 0:
         yield passes, [whole.take(np.concatenate([order(whole.size) for _ in range(passes)]))]
         remaining -= passes
-        passes = math.ceil(min(_EVENTS_A_STEP / max(whole.size, 1), remaining / _LEAST_STEPS))
+        passes = math.ceil(min(_EVENTS_PER_STEP / max(whole.size, 1), remaining / _LEAST_STEPS))
 
 
 def learn_each(pipeline: Pipeline, chunks: Iterable[Chunk]) -> Iterator[Predictions]:

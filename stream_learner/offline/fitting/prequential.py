@@ -13,7 +13,7 @@ from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions
 
 # A replay refreshes its model in steps, which adds a little to its age, and spares a call for each event.
-_STEPS_A_WAIT, _STEPS_A_STREAM, _EFFICIENT_STEP = 16, 1024, 1024
+_STEPS_PER_WAIT, _STEPS_PER_STREAM, _EFFICIENT_STEP = 16, 1024, 1024
 
 
 def prequential(pipeline: Pipeline, chunks: Iterable[Chunk], staleness: int = 1) -> Iterator[tuple[Predictions, Array]]:
@@ -84,7 +84,7 @@ def replay(
             if scored == step_end:
                 trainer.learn_before(chunk.metadata["time"][first])
                 waiting = scored - trainer.position
-                step = max(staleness, waiting // _STEPS_A_WAIT, min(scored // _STEPS_A_STREAM, _EFFICIENT_STEP))
+                step = max(staleness, waiting // _STEPS_PER_WAIT, min(scored // _STEPS_PER_STREAM, _EFFICIENT_STEP))
                 step_end, horizon = scored + step, pipeline.horizon_for(max(waiting + step, 2))
             part = chunk.between(first, first + step_end - scored)
             yield pipeline.predict(part.events, horizon, part.labels).with_labels_read_by(truth, None), part.metadata

@@ -68,9 +68,8 @@ def path(config: ModelConfig) -> list[dict[str, Any]]:
 
 def candidates(config: ModelConfig, all_changes: list[dict[str, Any]]) -> dict[str, LearnerSettings]:
     """Return the first model's settings under each set of changes, named by its number."""
-    return {
-        str(at): next(iter(with_changes(config, changes).models.values())) for at, changes in enumerate(all_changes)
-    }
+    first_model = next(iter(config.models))
+    return {str(at): with_changes(config, changes).models[first_model] for at, changes in enumerate(all_changes)}
 
 
 def trials(all_changes: list[dict[str, Any]], scorecards: dict[str, list[Scorecard]]) -> list[Trial]:

@@ -10,20 +10,19 @@ from stream_learner.core.errors import ConfigError, DataError
 from stream_learner.core.jit import Array
 from stream_learner.events.times import milliseconds
 from stream_learner.offline.sources.chunks import LEFT_OUT, Chunk, Source, Split
-from stream_learner.offline.sources.metadata import targets_and_times, wait_milliseconds
-from stream_learner.offline.sources.repeats import without_repeats
+from stream_learner.offline.sources.metadata import targets_and_times, wait_milliseconds, without_repeats
 from stream_learner.pipeline.config import ModelConfig
 
 _SAMPLED_TIMES = 1 << 18
-_BLOCKS_A_DRAW = 1024
+_BLOCKS_PER_DRAW = 1024
 
 
 def _random_groups(positions: Array, block: int, seed: int) -> Array:
     """Give each position a random number below `block`, by block randomisation, so that groups come out even."""
-    draws, offsets = np.divmod(positions, block * _BLOCKS_A_DRAW)
+    draws, offsets = np.divmod(positions, block * _BLOCKS_PER_DRAW)
     groups = np.empty_like(positions)
     for draw in np.unique(draws).tolist():
-        orders = np.random.default_rng([seed, draw]).random((_BLOCKS_A_DRAW, block)).argsort(axis=1)
+        orders = np.random.default_rng([seed, draw]).random((_BLOCKS_PER_DRAW, block)).argsort(axis=1)
         groups[draws == draw] = orders.ravel()[offsets[draws == draw]]
     return groups
 

@@ -13,9 +13,9 @@ from stream_learner.offline.fitting.passes import Schedule, fit
 from stream_learner.offline.fitting.prequential import prequential, replay
 from stream_learner.offline.sources.chunks import Chunk, Source
 from stream_learner.offline.sources.labelled_file import NO_TIME, LabelledFile
+from stream_learner.offline.sources.metadata import ShuffledRepeats
 from stream_learner.offline.sources.prefetching import prefetch
-from stream_learner.offline.sources.repeats import ShuffledRepeats
-from stream_learner.offline.sources.sorting import sorted_tables
+from stream_learner.offline.sources.reordering import sorted_tables
 from stream_learner.offline.sources.spill import SpillFile, as_chunk, as_table
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions

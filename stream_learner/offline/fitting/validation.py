@@ -13,18 +13,17 @@ from stream_learner.metrics.scorecard import Scorecard
 from stream_learner.offline.fitting.evaluation import Evaluation
 from stream_learner.offline.fitting.passes import Schedule, fit
 from stream_learner.offline.sources.chunks import Source, Split, only_chunk, subset
-from stream_learner.offline.sources.metadata import with_metadata
-from stream_learner.offline.sources.repeats import without_repeats
+from stream_learner.offline.sources.metadata import with_metadata, without_repeats
 from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.pipeline import Pipeline
 
-_SLOTS_A_PIPELINE = 1 << 23  # of all its models together
+_SLOTS_PER_PIPELINE = 1 << 23  # of all its models together
 
 
 def pipelines(config: ModelConfig, models: dict[str, LearnerSettings]) -> Iterator[Pipeline]:
     """Yield as few pipelines as will hold all these models, so that events are decoded once for many."""
     remaining = iter(models.items())
-    size = max(1, min(limits.MODELS, _SLOTS_A_PIPELINE >> config.features.bits))
+    size = max(1, min(limits.MODELS, _SLOTS_PER_PIPELINE >> config.features.bits))
     while group := dict(islice(remaining, size)):
         yield Pipeline(config.model_copy(update={"models": group}))
 

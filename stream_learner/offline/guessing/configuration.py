@@ -53,9 +53,6 @@ def guess_config(
     content = YAML(typ="safe", pure=True).load(_as_yaml(name, schema))
     bits = suitable_bits(validate(Config, content, f"no configuration fits {file.name}"), file)
     if schema.label and "missing" in schema.label:
-        warning = (
-            f"only one class has a label: {label!r} is {as_text(schema.label['classes'][1])!r} or absent, so "
-            "label.missing takes an absent one for the other class; check that this is what it means"
-        )
-        warn([warning])
+        found = f"only one class has a label: {label!r} is {as_text(schema.label['classes'][1])!r} or absent"
+        warn([f"{found}, so label.missing takes an absent one for the other class; check that this is what it means"])
     return _as_yaml(name, schema, bits)

@@ -12,7 +12,7 @@ from stream_learner.pipeline.config import ModelConfig
 from stream_learner.pipeline.pipeline import Pipeline
 
 _TARGET_LOAD = 0.3
-_CLASSES_A_SLOT = 4  # in the default model
+_CLASSES_PER_SLOT = 4  # in the default model
 
 
 def _distinct_tokens(config: ModelConfig, file: EventFile) -> float:
@@ -40,7 +40,7 @@ def _fits(config: ModelConfig, bits: int) -> bool:
 def suitable_bits(config: ModelConfig, file: EventFile) -> int | None:
     """Return enough bits for the whole file, as far as the models can take them, or None to keep the present number."""
     classes = len(config.label.classes or ()) if config.label else 0
-    slots_a_token = max(math.ceil(classes / _CLASSES_A_SLOT), 1)
-    slots = slots_a_token * _distinct_tokens(config, file) / -math.log1p(-_TARGET_LOAD)
+    slots_per_token = max(math.ceil(classes / _CLASSES_PER_SLOT), 1)
+    slots = slots_per_token * _distinct_tokens(config, file) / -math.log1p(-_TARGET_LOAD)
     wanted = min(math.ceil(math.log2(max(slots, 1))), limits.BITS)
     return next((bits for bits in range(wanted, config.features.bits, -1) if _fits(config, bits)), None)

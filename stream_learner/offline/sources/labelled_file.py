@@ -58,9 +58,8 @@ class LabelledFile(ExitStack):
             raise ConfigError("give either --shuffle or --in-order")
         if in_order or shuffle or not is_grouped_by_label(self.config, self.chunks):
             return shuffle
-        self._notes.append(
-            f"{self.file.name} is sorted or grouped by its label, so it was shuffled; --in-order keeps its order"
-        )
+        reason = f"{self.file.name} is sorted or grouped by its label"
+        self._notes.append(f"{reason}, so it was shuffled; --in-order keeps its order")
         return True
 
     def finish(self) -> tuple[dict[str, Any], list[str]]:

@@ -10,7 +10,7 @@ from stream_learner.pipeline.config import ModelConfig
 
 Item = TypeVar("Item")
 _END: Any = object()
-_CELLS_A_CHUNK = 1 << 22
+_CELLS_PER_CHUNK = 1 << 22
 
 
 def prefetch(items: Iterable[Item]) -> Iterator[Item]:
@@ -26,6 +26,6 @@ def prefetch(items: Iterable[Item]) -> Iterator[Item]:
 def prefetch_decoded(config: ModelConfig, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Yield the same events, decoded. With many fields a short record grows a lot, so fewer are held at once."""
     decoder = config.decoder()
-    most = _CELLS_A_CHUNK // len(config.features.fields)
+    most = _CELLS_PER_CHUNK // len(config.features.fields)
     parts = (chunk.between(first, first + most) for chunk in prefetch(chunks) for first in range(0, chunk.size, most))
     return prefetch(part._replace(events=Decoded(list(decoder.decode(part.events)))) for part in parts)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 import msgspec
@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from stream_learner.core.jit import Array
-from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN, plain
+from stream_learner.events.formats.arrow_columns import plain
 from stream_learner.offline.sources.chunks import METADATA, NO_METADATA, Chunk
 
-_CHUNK_BYTES = 2 << 20
 _RECORD, _LABEL, _METADATA = "\0record", "\0label", "\0metadata"
 
 
@@ -44,36 +43,6 @@ def as_chunk(table: pa.Table) -> Chunk:
     """Undo `as_table`."""
     labels = list(map(msgspec.json.decode, table[_LABEL].to_pylist())) if _LABEL in table.column_names else None
     return Chunk(table[_RECORD].to_pylist() if _RECORD in table.column_names else table, labels, metadata_of(table))
-
-
-def concatenate(tables: list[pa.Table]) -> pa.Table:
-    """Make one table of several, whose columns may differ.
-
-    A number column is text in a chunk where it has an odd cell, and only some chunks have a column for bad rows.
-    """
-    names = [name for name in tables[0].column_names if name != PROBLEM_COLUMN]
-    for name in (name for name in names if len({table[name].type for table in tables}) > 1):
-        tables = [t.set_column(t.column_names.index(name), name, t[name].cast(pa.large_string())) for t in tables]
-    return pa.concat_tables(tables, promote_options="default").combine_chunks()
-
-
-def blocks(tables: Iterable[pa.Table], size: int, least_rows: int = 0) -> Iterator[tuple[pa.Table, bool]]:
-    """Yield the tables concatenated up to a size in bytes, each with whether it is the last."""
-    held: list[pa.Table] = []
-    held_bytes = 0
-    for table in tables:
-        if held_bytes > size and sum(map(len, held)) > least_rows:
-            yield concatenate(held), False
-            held, held_bytes = [], 0
-        held.append(table)
-        held_bytes += table.get_total_buffer_size()
-    if held:
-        yield concatenate(held), True
-
-
-def in_order(block: pa.Table, order: Array) -> Iterator[pa.Table]:
-    """Yield the block's rows in another order, as tables of a chunk's size."""
-    return (block.take(rows) for rows in np.array_split(order, 1 + block.nbytes // _CHUNK_BYTES) if len(rows))
 
 
 class SpillFile(ExitStack):
