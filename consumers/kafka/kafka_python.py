@@ -50,7 +50,8 @@ def explained(brokers: str) -> Iterator[None]:
     except (errors.KafkaError, OSError) as error:
         # The client reports a refused password or certificate as a timeout too.
         unreached = "no broker let us in; check kafka.brokers, kafka.tls and kafka.sasl"
-        code = error.errno if isinstance(error, errors.BrokerResponseError) else None
+        # A send that follows a refused one raises a plain error, which has the broker's as an argument.
+        code = next((e.errno for e in (error, *error.args) if isinstance(e, errors.BrokerResponseError)), None)
         raise refusals.explain(brokers, code, unreached if "bootstrap" in str(error) else str(error)) from None
 
 
