@@ -74,32 +74,43 @@ def slots_in(*axes: Axis) -> Slots | None:
     return next((axis for axis in found if isinstance(axis, Slots)), None)
 
 
-def align(new: Axis, old: Axis) -> Pairs:
-    """Pair the positions of two versions of an axis.
+def align(new: Axis, old: Axis, among: Array | None = None) -> Pairs:
+    """Pair the positions of two versions of an axis. With `among`, only those old ones, at a cost in proportion.
 
     >>> [side.tolist() for side in align(Concat(1, Grid(("b", "c"), 2)), Concat(1, Grid(("a", "b"), 2)))]
     [[0, 1, 2], [0, 3, 4]]
     """
-    pairs = np.zeros((2, 0), np.int64)
+    positions = np.arange(length(old)) if among is None else among
+    moved, sources = _move(new, old, positions)
+    return Pairs(moved, positions[sources])
+
+
+def _move(new: Axis, old: Axis, positions: Array) -> tuple[Array, Array]:
+    """Return the new positions that some old `positions` move to, and for each the index of its source in those."""
+    moved = sources = np.zeros(0, np.int64)
     match new, old:
         case int(), int():
-            pairs = np.tile(np.arange(min(new, old)), (2, 1))
+            sources = np.flatnonzero(positions < new)
+            moved = positions[sources]
         case tuple(), tuple():
-            position = {name: index for index, name in enumerate(old) if name is not None}
-            found = [(index, position[name]) for index, name in enumerate(new) if name in position]
-            pairs = np.array(found, np.int64).reshape(-1, 2).T
+            index_of = {name: index for index, name in enumerate(new) if name is not None}
+            found = np.array([index_of.get(name, -1) for name in old], np.int64)[positions]
+            moved, sources = found[found >= 0], np.flatnonzero(found >= 0)
         case Slots(), Slots() if new.shares_tokens(old):
             # A slot is the low bits of a hash. The spill of one copy falls on the first slots of the next.
-            positions, copies = np.arange(old.count + min(new.spill, old.spill)), np.arange(0, new.count, old.count)
-            return Pairs(np.add.outer(copies, positions).ravel(), np.tile(positions, len(copies)))
+            kept, copies = np.flatnonzero(positions < old.count + new.spill), np.arange(0, new.count, old.count)
+            moved, sources = np.add.outer(copies, positions[kept]).ravel(), np.tile(kept, len(copies))
         case Concat(), Concat():
-            start = np.zeros((2, 1), np.int64)
+            start = old_start = 0
             for part, old_part in zip(new.parts, old.parts, strict=True):
-                pairs = np.hstack([pairs, start + align(part, old_part)])
-                start += [[length(part)], [length(old_part)]]
-        case Grid(), Grid():
-            pairs = np.zeros((2, 1), np.int64)
-            for part, old_part in zip(new.parts, old.parts, strict=True):
-                starts = pairs * [[length(part)], [length(old_part)]]
-                pairs = (starts[:, :, None] + np.array(align(part, old_part))[:, None]).reshape(2, -1)
-    return Pairs(*pairs)
+                inside = np.flatnonzero((old_start <= positions) & (positions < old_start + length(old_part)))
+                within, kept = _move(part, old_part, positions[inside] - old_start)
+                moved, sources = np.r_[moved, start + within], np.r_[sources, inside[kept]]
+                start, old_start = start + length(part), old_start + length(old_part)
+        case Grid(), Grid() if len(positions):
+            moved, sources = np.zeros_like(positions), np.arange(len(positions))
+            coordinates = np.unravel_index(positions, [length(part) for part in old.parts])
+            for part, old_part, along in zip(new.parts, old.parts, coordinates, strict=True):
+                within, kept = _move(part, old_part, along[sources])
+                moved, sources = moved[kept] * length(part) + within, sources[kept]
+    return moved, sources

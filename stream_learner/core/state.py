@@ -44,10 +44,9 @@ class Table(NamedTuple):
         self.rows[index], self.stamps[index], self.clock[:] = source.rows[index], source.stamps[index], source.clock
 
     def take_rows(self, old: "Table", rows: Pairs, columns: Pairs) -> None:
-        """Copy the clock and the written rows of another table. Of two that pair with one row, the later stays."""
-        written = np.flatnonzero(old.stamps[rows.old] > 0)
-        written = written[np.argsort(old.stamps[rows.old[written]], kind="stable")]
-        here, there = rows.new[written], rows.old[written]
+        """Copy the clock and these cells of another table. Of two rows that pair with one, the later stays."""
+        order = np.argsort(old.stamps[rows.old], kind="stable")
+        here, there = rows.new[order], rows.old[order]
         self.rows[np.ix_(here, columns.new)] = old.rows[np.ix_(there, columns.old)]
         self.stamps[here], self.clock[:] = old.stamps[there], old.clock
 
@@ -130,10 +129,11 @@ class DeclaredState(dict[str, Any]):
                     return False
                 if slots.count > old_slots.count and isinstance(value, Table):
                     grown.append((value.clock, old_slots.count))
-            pairs = [align(axis, old_axis) for axis, old_axis in zip(axes, old_axes, strict=True)]
             if isinstance(value, Table):
-                value.take_rows(old[name], *pairs)
+                rows = align(axes[0], old_axes[0], among=old[name].changed_since(0))
+                value.take_rows(old[name], rows, columns=align(axes[1], old_axes[1]))
             else:
+                pairs = [align(axis, old_axis) for axis, old_axis in zip(axes, old_axes, strict=True)]
                 value[np.ix_(*(pair.new for pair in pairs))] = old[name][np.ix_(*(pair.old for pair in pairs))]
         for clock, old_count in grown:  # last, because tables may share a clock
             clock[GROWN_AT], clock[FORMER_SLOTS] = clock[0], clock[FORMER_SLOTS] or old_count

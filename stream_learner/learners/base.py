@@ -79,6 +79,8 @@ class Learner(ABC):
     All that it learns, random state included, is in the arrays and tables that `__init__` declares in `state`.
     A checkpoint is those and nothing else, and restoring writes into them. So change them only in place, and keep
     them finite. Since a model file may hold any finite values, check each one before a kernel uses it as an index.
+    Keep the arrays themselves, and no views of them, which a deep copy would turn into separate arrays.
+    Their names are a stored format, so some differ from what the code now calls them: `blends` holds stackers.
     """
 
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings  # a subclass has the keys that the kind takes

@@ -1,6 +1,7 @@
 """Carrying declared state to another layout, against a reference that names every position."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -55,6 +56,17 @@ def test_fewer_slots_are_refused_unless_no_namespace_is_left():
     assert not hashed(2).carry_over(old)
     assert other.carry_over(old)
     assert not other["table"].rows.any()
+
+
+def test_rows_that_were_never_written_cost_little_memory():
+    old, new = hashed(2**18), hashed(2**20)
+    old["table"].set_cells(1, 0, 3.0)
+    tracemalloc.start()
+    new.carry_over(old)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert new["table"].rows.sum() == 12
+    assert peak < 2**20
 
 
 def test_a_copy_undoes_the_rows_that_only_the_target_changed():

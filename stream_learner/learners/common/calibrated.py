@@ -75,7 +75,7 @@ class CalibratedClassifier(Learner):
         self._ticks = own.zeros("far/counts", 2, dtype=np.int64)
         self._detector = own["far/changes"] = changes.new_detector()
         self._step_share = own["rare/pace"] = np.ones(1)  # of its usual steps, that the model takes
-        self._class_counts, self._class_weights = own.zeros("rare/classes", 2, 2)  # of a binary task
+        self._class_totals = own.zeros("rare/classes", 2, 2)  # [(count, weight), class], of a binary task
         self._base_rates = own.zeros("rare/base_rates", 2)  # at the last review
         self._own_state = own
         self.state.include(self.model.state)
@@ -111,7 +111,8 @@ class CalibratedClassifier(Learner):
             far = self._calibrate(self.snapshot.learn(self._in_snapshot_scale(events), unlabelled), targets)
             _add_losses(self._detector, far, answers, targets)
         if self.layout.link == BINARY:
-            _count_classes(self._class_counts, self._class_weights, targets)
+            counts, weights = self._class_totals
+            _count_classes(counts, weights, targets)
         self._ticks[_LEARNED] += np.count_nonzero(np.isfinite(targets.values))
         return answers
 
@@ -120,7 +121,7 @@ class CalibratedClassifier(Learner):
 
     def _review(self, events: Encoded, event: int) -> None:
         """Test for a change, set the size of the model's steps, fade the calibration, and take a snapshot if due."""
-        counts, weights, learned = self._class_counts, self._class_weights, self._ticks[_LEARNED]
+        (counts, weights), learned = self._class_totals, self._ticks[_LEARNED]
         is_due, kept, rarity = _review(self._detector, weights, *self._ticks)
         if not kept:  # the concept has changed
             counts[:] = np.minimum(counts, _AFTER_CHANGE)

@@ -98,14 +98,15 @@ class TargetScaler:
     """Keeps the running scale of a regression target. A learner includes `state` in its own."""
 
     def __init__(self, link: int, is_centred: bool = True) -> None:
-        self._link, self.state = link, DeclaredState()
-        self.state["target_scale"] = scaling.new_statistics(1)
-        self.statistics = TargetStatistics(
-            scale=scaling.named(self.state["target_scale"]),
-            first_guess=self.state.zeros("first_guess", 2),
-            negative_targets=self.state.zeros("negative_targets", 1, dtype=np.int64),
-            is_centred=is_centred,
-        )
+        self._link, self._is_centred, self.state = link, is_centred, DeclaredState()
+        self._scale = self.state["target_scale"] = scaling.new_statistics(1)
+        self._first_guess = self.state.zeros("first_guess", 2)
+        self._negative_targets = self.state.zeros("negative_targets", 1, dtype=np.int64)
+
+    @property
+    def statistics(self) -> TargetStatistics:
+        """The state for a kernel. It is made anew, because a kept view would part from its array in a deep copy."""
+        return TargetStatistics(scaling.named(self._scale), self._first_guess, self._negative_targets, self._is_centred)
 
     def scale(self, targets: Targets) -> ScaledTargets:
         """Return targets with the scale from before each, and update that scale."""
@@ -122,5 +123,5 @@ class TargetScaler:
 
     def current_scale(self) -> tuple[float, float]:
         """Return the mean and the deviation by which a standardised answer is turned into the target's units."""
-        (stats,), is_centred = self.statistics.scale, self.statistics.is_centred
-        return (stats["mean"] * is_centred, stats["deviation"]) if self._link == REGRESSION else (0.0, 1.0)
+        (stats,) = scaling.named(self._scale)
+        return (stats["mean"] * self._is_centred, stats["deviation"]) if self._link == REGRESSION else (0.0, 1.0)

@@ -67,10 +67,7 @@ class LeafAxes(NamedTuple):
 
 
 def declare_state(state: DeclaredState, params: TreeParameters, layout: Layout) -> TreeState:
-    """Add the arrays of an untrained model to `state`, and return them as kernels take them.
-
-    The names in quotes are part of the checkpoint format, so they stay when a field is renamed.
-    """
+    """Add the arrays of an untrained model to `state`, and return them as kernels take them."""
     clock, members, outputs = Table.zeros(0, 0, np.int64).clock, params.members, layout.outputs
 
     def table(name: str, rows: Axis, width: Axis, dtype: type[np.number] = np.float64) -> Table:
