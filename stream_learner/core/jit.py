@@ -50,3 +50,8 @@ def inline(function: Function) -> Function:
     if is_jitted(compiled):
         compiled.__class__ = _Helper
     return compiled
+
+
+def inline_early(function: Function) -> Function:
+    """Paste a large helper into its one caller before typing. `inline` would compile all that it calls once more."""
+    return numba.njit(inline="always")(function)

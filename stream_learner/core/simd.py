@@ -1,7 +1,10 @@
-"""SIMD vectors: a few floats that kernels compute with as one, in a register. Numba itself vectorises long loops only.
+"""Arithmetic on several floats at a time: SIMD vectors, and at the end of the file, loops over float32 arrays.
 
-Vectors exist only inside kernels. They take +, -, *, /, `math.sqrt` and an index. Beside a longer vector, a number or
-a shorter vector is repeated. The `emit_` functions write LLVM instructions, for intrinsics here and elsewhere.
+A vector is a few floats in a register, and exists only inside kernels. It takes +, -, *, /, `math.sqrt` and an index.
+Beside a longer vector, a number or a shorter vector is repeated. The `emit_` functions write LLVM instructions.
+
+LLVM vectorises plain loops, such as `dot`, which pays only for long arrays. The `padded_` ones are for short arrays,
+which are padded with zeros to whole vectors.
 """
 
 import math
@@ -9,6 +12,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -194,3 +199,53 @@ type_callable(math.sqrt)(lambda _: lambda vector: vector if type(vector) is Vect
 lower_builtin(math.sqrt, VectorType)(lambda _, builder, __, operands: emit_call(builder, "llvm.sqrt", *operands))
 type_callable(operator.getitem)(lambda _: lambda vector, index: vector.item if type(vector) is VectorType else None)
 lower_builtin(operator.getitem, VectorType, types.Integer)(lambda _, builder, __, both: builder.extract_element(*both))
+
+
+@numba.njit(fastmath={"reassoc"}, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
+def _add_in_any_order(left: np.float32, right: np.float32) -> np.float32:
+    """Add, and let LLVM reorder the sum. The order is fixed when compiling, so results still repeat bit for bit."""
+    return left + right
+
+
+@inline
+def dot(short: Array, other: Array) -> float:
+    """Return the dot product of `short` and the start of `other`."""
+    result = np.float32(0)
+    for index in range(len(short)):
+        result = _add_in_any_order(result, short[index] * other[index])
+    return float(result)
+
+
+@inline
+def add_scaled(array: Array, factor: float, other: Array, size: int) -> None:
+    """Add `factor * other` to the first `size` items of an array."""
+    single = np.float32(factor)
+    for index in range(size):
+        array[index] += single * other[index]
+
+
+@inline
+def fill(array: Array, value: float) -> None:
+    for index in range(len(array)):
+        array[index] = value
+
+
+def padded(size: int) -> int:
+    """Round a size up to whole wide vectors."""
+    return -(-size // WIDE) * WIDE
+
+
+@inline
+def padded_dot(row: Array, first: int, values: Array, count: int) -> float:
+    """Return the dot product of `count` wide vectors of values with those of a row from its `first` on."""
+    sums = zeros(np.float32, TWO_SETS)
+    for index in range(count):
+        sums = sums + load_wide(row, first + index) * load_wide(values, index)
+    return float(total(sums))
+
+
+@inline
+def padded_add_scaled(row: Array, first: int, factor: float, values: Array, count: int) -> None:
+    """Add `factor` times `count` wide vectors of values to those of a row from its `first` on."""
+    for index in range(count):
+        store(row, first + index, load_wide(row, first + index) + load_wide(values, index) * np.float32(factor))

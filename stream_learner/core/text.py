@@ -5,7 +5,7 @@ from typing import Any
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters escaped, so that it cannot drive the terminal or forge a line."""
+    """Return text with its control characters escaped, so that it cannot drive the terminal or forge a line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

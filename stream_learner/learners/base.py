@@ -60,7 +60,7 @@ NEAR_EVENTS = 1000
 class DescribeContext(NamedTuple):
     """What a learner needs to describe itself in the user's terms."""
 
-    classes: list[str]  # their names, by index
+    class_names: list[str]  # by index
     slots: dict[str, int]  # of the tokens whose names are known
     scale: Scaled  # the present scale of the numbers, as of one event
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_learner.core.jit import Array, inline
 from stream_learner.core.merge import Merge
-from stream_learner.core.vectors import fill
+from stream_learner.core.simd import fill
 from stream_learner.features.scaling import REACH, Scaled, clamp, compress
 from stream_learner.learners.bayes.likelihoods import Likelihoods, multiply
 

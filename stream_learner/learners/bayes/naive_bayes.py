@@ -10,8 +10,8 @@ from stream_learner.config.base import LearnerSettings
 from stream_learner.core.axes import Slots
 from stream_learner.core.jit import Array, inline, kernel
 from stream_learner.core.merge import Merge
+from stream_learner.core.simd import fill
 from stream_learner.core.state import DeclaredState, Table
-from stream_learner.core.vectors import fill
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import Scaled
 from stream_learner.learners.base import DescribeContext, Horizon
@@ -180,7 +180,7 @@ class NaiveBayes(Supervised):
 
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         def by_class(values: Array) -> dict[str, Any]:
-            return dict(zip(context.classes, values.tolist(), strict=False))
+            return dict(zip(context.class_names, values.tolist(), strict=False))
 
         weights, means, squares = self._model.numbers.moments.transpose(1, 0, 2)
         deviations = np.sqrt(squares / np.maximum(weights, 1))

@@ -174,12 +174,8 @@ class KMeans(Learner):
         self._drop_mini_batch()
 
     def inherit(self, old: Self, change: LayoutChange) -> bool:
-        return (
-            (self.settings.k, self.settings.distance) == (old.settings.k, old.settings.distance)
-            and self.state.axes("sample") == old.state.axes("sample")
-            and change.keeps_points(self.settings.token_columns)
-            and self.state.carry_over(old.state)
-        )
+        ours, theirs = ((one.settings.k, one.settings.distance, one.state.axes("sample")) for one in (self, old))
+        return ours == theirs and change.keeps_points(self.settings.token_columns) and self.state.carry_over(old.state)
 
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         clusters, in_use, seen = self._clusters, np.flatnonzero(self._clusters.weights), self._seen

@@ -10,8 +10,8 @@ import numpy as np
 
 from stream_learner.core.hashing import uniform
 from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.simd import fill
 from stream_learner.core.state import Table
-from stream_learner.core.vectors import fill
 from stream_learner.features.encoded import Encoded
 from stream_learner.features.scaling import REACH, Scaled, clamp, compress
 from stream_learner.learners.common.distances import cost, distance, norm_term, shared_term

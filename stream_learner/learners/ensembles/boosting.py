@@ -95,5 +95,5 @@ class Boosting(Ensemble):
 
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         errors = [wrong / (wrong + right) if wrong + right else None for wrong, right in self._records.tolist()]
-        calibration = self._calibration.describe(context.classes)
+        calibration = self._calibration.describe(context.class_names)
         return super().describe(context) | {"weighted_errors": errors, "calibration": calibration}

@@ -80,7 +80,7 @@ def _run(
         mean, deviation, floor = targets.means[event], targets.deviations[event], targets.floors[event]
         outputs = targets.outputs[event] if link == MULTICLASS else 1  # a constant 1 compiles the loops away
         row, least = _features(model, events, event, NEXT, work), _least_margin(floor, mean, deviation)
-        _predict(model, row, NEXT, horizon, outputs, least, work)
+        _predict(model, row, outputs, least, work, snapshot=NEXT, stacker=horizon)
         write_answer(link, work.responses, outputs, mean, deviation, out[event])
         out[event, 0] = max(out[event, 0], floor)
         if not np.isfinite(targets.values[event]):
@@ -89,7 +89,7 @@ def _run(
         # Fit the `next` stacker on that answer.
         target = read_target(link, targets, event)
         if target.outputs > outputs:  # the first event of its class, which the answer left out
-            _predict(model, row, NEXT, NEXT, target.outputs, least, work)
+            _predict(model, row, target.outputs, least, work, snapshot=NEXT, stacker=NEXT)
         _take_due_snapshots(model, events, targets, event)
         _fit_stacker(model, NEXT, target, work)
 
@@ -97,7 +97,7 @@ def _run(
         chance = _audit_chance(model, target)
         if uniform(0, model.table.clock[0]) < chance:
             sampled = EventTarget(target.value, target.weight / chance, target.outputs)
-            _predict(model, row, NEAR, NEAR, target.outputs, least, audit_work)
+            _predict(model, row, target.outputs, least, audit_work, snapshot=NEAR, stacker=NEAR)
             _fit_stacker(model, NEAR, sampled, audit_work)
             _audit_far(model, events, targets, event, sampled, work.responses, audit_work)
 
@@ -133,13 +133,13 @@ def _features(model: AdaptiveModel, events: Encoded, event: int, snapshot: int, 
 
 @inline
 def _predict(
-    model: AdaptiveModel, row: SparseRow, snapshot: int, horizon: int, outputs: int, least: float, work: _Workspace
+    model: AdaptiveModel, row: SparseRow, outputs: int, least: float, work: _Workspace, snapshot: int, stacker: int
 ) -> None:
-    """Write the margins of the experts at one horizon's `snapshot`, and the responses of `horizon`'s stacker to them.
+    """Write the experts' margins as of a `snapshot`, and a `stacker`'s responses to them. Each is given as a horizon.
 
     Only the `next` stacker takes the latest weights; the others take their averages. No margin is below `least`.
     """
-    experts.write_margins(model, row, snapshot, horizon != NEXT, outputs, work.margins)
+    experts.write_margins(model, row, snapshot, stacker != NEXT, outputs, work.margins)
     link, bases, highest = link_of(model), model.base_margins[snapshot], zeros(np.float32, ONE_SET)
     if link == MULTICLASS:  # only the differences between classes count, so each expert's highest margin becomes 0
         highest = highest - np.inf
@@ -151,7 +151,7 @@ def _predict(
         store(work.margins, output, margins)
         base = bases[output] if link == MULTICLASS else bases[1] - bases[0] if link == BINARY else 0.0
         store(work.inputs, output, extended(minimum(maximum(margins, -limit), limit), base))
-    stacking.predict(model.stackers[horizon], link, work.inputs, outputs, work.responses)
+    stacking.predict(model.stackers[stacker], link, work.inputs, outputs, work.responses)
 
 
 @inline
@@ -210,7 +210,7 @@ def _audit_far(
         target = EventTarget(standardised(targets.values[event], mean, deviation), target.weight, target.outputs)
         variance = changes.in_far_units(variance, targets.deviations[event], deviation)
     row, least = _features(model, events, event, FAR, work), _least_margin(targets.floors[event], mean, deviation)
-    _predict(model, row, FAR, FAR, target.outputs, least, work)
+    _predict(model, row, target.outputs, least, work, snapshot=FAR, stacker=FAR)
     changes.add_far_loss(model.detector, changes.loss(link, work.responses, target.value, variance), target.weight)
     _fit_stacker(model, FAR, target, work)
 
@@ -293,13 +293,13 @@ class Adaptive(LinearModel):
 
     def _merge_solver(self, merge: Merge, rows: ChangedRows) -> None:
         """Merge the stackers and the counts. Of two snapshots, the one that had seen more events stays."""
-        model, own = self._model, {name: merge.arrays(name)[1] for name in ("ticks", "averaging", "base_margins")}
+        model, own = self._model, {name: merge.arrays(name).own for name in ("ticks", "averaging", "base_margins")}
         merge.add("masses", "other_values")
         merge.average("blends")
         merge.take("changes")
         later = own["ticks"] > model.ticks
         if later[FAR]:
-            model.far_scale[:] = merge.arrays("far_scaling")[1]
+            model.far_scale[:] = merge.arrays("far_scaling").own
         model.averaging[later], model.base_margins[later] = own["averaging"][later], own["base_margins"][later]
         model.ticks[later] = own["ticks"][later] + rows.other_events
         model.ticks[NEXT], model.base_margins[NEXT] = model.table.clock[0], np.log(model.class_weights + 1)

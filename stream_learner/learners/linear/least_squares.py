@@ -22,7 +22,7 @@ _ALIASED = 1e-11  # a column is dropped if those before it leave only this share
 _LEARNED, _INCOMPLETE, _TOO_WIDE, _SLOTS, _SOLVED_AT = range(5)  # in `counts`; the first three are an event's outcomes
 
 
-class _Model(NamedTuple):
+class _CoMoments(NamedTuple):
     """The running statistics of the columns: the target, then the numbers, then the hashed slots."""
 
     counts: Array
@@ -35,13 +35,13 @@ class _Model(NamedTuple):
 
 
 @inline
-def _width(model: _Model) -> int:
+def _width(model: _CoMoments) -> int:
     """Return how many columns are in use."""
     return len(model.means) - len(model.slots) + min(max(model.counts[_SLOTS], 0), len(model.slots))
 
 
 @kernel
-def _solve(model: _Model, swept: Array, coefficients: Array) -> None:
+def _solve(model: _CoMoments, swept: Array, coefficients: Array) -> None:
     """Write the coefficients, by sweeping the co-moments on each column in turn.
 
     `swept` is left with minus the kept columns' inverse, 0 on the others' diagonal, and the residual sum of squares
@@ -72,7 +72,7 @@ def _solve(model: _Model, swept: Array, coefficients: Array) -> None:
 
 
 @inline
-def _dense_row(model: _Model, events: Encoded, event: int, adds_columns: bool, row: Array) -> int:
+def _dense_row(model: _CoMoments, events: Encoded, event: int, adds_columns: bool, row: Array) -> int:
     """Fill `row`, with means for what is missing or unknown. Return _LEARNED if it is whole, and otherwise why not."""
     hashed, first, outcome = events.hashed, len(model.means) - len(model.slots), _LEARNED
     for column in range(1, len(row)):
@@ -102,7 +102,7 @@ def _dense_row(model: _Model, events: Encoded, event: int, adds_columns: bool, r
 
 
 @inline
-def _add(model: _Model, row: Array, weight: float) -> None:
+def _add(model: _CoMoments, row: Array, weight: float) -> None:
     """Add an event to the means and the co-moments."""
     model.weight[0] += weight
     share = weight / model.weight[0]
@@ -115,7 +115,7 @@ def _add(model: _Model, row: Array, weight: float) -> None:
 
 
 @kernel
-def _run(model: _Model, events: Encoded, targets: Targets, row: Array, swept: Array, out: Array) -> None:
+def _run(model: _CoMoments, events: Encoded, targets: Targets, row: Array, swept: Array, out: Array) -> None:
     """Answer each event, and then learn it if it has a target. A solve is costly, so it follows only a few."""
     counts, coefficients = model.counts, model.coefficients
     for event in range(len(out)):
@@ -136,20 +136,20 @@ def _run(model: _Model, events: Encoded, targets: Targets, row: Array, swept: Ar
                 _solve(model, swept, coefficients)
 
 
-def _answer(model: _Model, events: Encoded, targets: Targets) -> Array:
+def _answer(model: _CoMoments, events: Encoded, targets: Targets) -> Array:
     out = np.empty((events.size, 1))
     _run(model, events, targets, np.empty_like(model.means), np.empty_like(model.moments), out)
     return out
 
 
-def _fit(model: _Model) -> tuple[Array, Array]:
+def _fit(model: _CoMoments) -> tuple[Array, Array]:
     """Return the coefficients of all events so far, and the swept co-moments."""
     coefficients, swept = np.zeros_like(model.means), np.zeros_like(model.moments)
     _solve(model, swept, coefficients)
     return coefficients, swept
 
 
-def _inference(model: _Model, coefficients: Array, swept: Array, kept: Array, names: list[str]) -> dict[str, Any]:
+def _inference(model: _CoMoments, coefficients: Array, swept: Array, kept: Array, names: list[str]) -> dict[str, Any]:
     """Return the tests and the measures of fit of R's `summary.lm`, or nothing while they are undefined."""
     observations, residual = int(model.counts[_LEARNED]) - model.is_centred, swept[0, 0]
     total = model.moments[0, 0] + (0 if model.is_centred else model.weight[0] * model.means[0] ** 2)
@@ -188,7 +188,7 @@ class LeastSquares(Learner):
             raise ConfigError("solver: exact needs features.scaling: none for a polynomial, or a cross with a number")
         slots = _MOST_COLUMNS - numbers if layout.namespaces else 0
         state, width = self.state, 1 + numbers + slots
-        self._model = _Model(
+        self._model = _CoMoments(
             counts=state.zeros("counts", 5, dtype=np.int64),
             slots=state.zeros("slots", slots, 2, dtype=np.int64),
             weight=state.zeros("mass", 1),
@@ -209,9 +209,8 @@ class LeastSquares(Learner):
     def inherit(self, old: Self, change: LayoutChange) -> bool:
         """Inherit only the same columns: co-moments need each from the first event on, and know it by its slot."""
         has_same_columns = change.has_same_features and (not change.has_tokens or change.old.slots == change.new.slots)
-        return (
-            has_same_columns and self.settings.intercept == old.settings.intercept and self.state.carry_over(old.state)
-        )
+        is_alike = has_same_columns and self.settings.intercept == old.settings.intercept
+        return is_alike and self.state.carry_over(old.state)
 
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         model, (coefficients, swept) = self._model, _fit(self._model)

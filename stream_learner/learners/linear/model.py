@@ -72,9 +72,8 @@ class LinearModel(HorizonLearner):
     ) -> None:
         super().__init__(settings, layout)
         self._outputs_a_row, self._scaler = outputs_a_row, TargetScaler(layout.link, settings.intercept)
-        self._shape = TableShape.of(
-            layout, math.ceil(layout.outputs / outputs_a_row), settings.bins, settings.intercept
-        )
+        groups = math.ceil(layout.outputs / outputs_a_row)
+        self._shape = TableShape.of(layout, groups, settings.bins, settings.intercept)
         self.state.include(self._scaler.state)
         self._class_counts = self.state.zeros("class_counts", max(layout.classes, 1), dtype=np.int64)
         self._table = self.state.table("table", self._shape.axis(layout), columns, dtype)
@@ -107,12 +106,12 @@ class LinearModel(HorizonLearner):
         link, stamps = self.layout.link, self._table.stamps
         report: dict[str, Any] = {"solver": self.settings.solver, "events_learned": int(self._table.clock[0])}
         if link != REGRESSION:
-            report["class_counts"] = dict(zip(context.classes, self._class_counts.tolist(), strict=False))
+            report["class_counts"] = dict(zip(context.class_names, self._class_counts.tolist(), strict=False))
         named = {name: slot for name, slot in context.slots.items() if stamps[slot]}
         by_output = [self._coefficients(context.scale, named, output) for output in range(self._outputs)]
         for key in ("intercept", "coefficients", "scaled_coefficients"):
             values = [found[key] for found in by_output]
-            report[key] = dict(zip(context.classes, values, strict=True)) if link == MULTICLASS else values[0]
+            report[key] = dict(zip(context.class_names, values, strict=True)) if link == MULTICLASS else values[0]
         names_by_slot = defaultdict(list)
         for name, slot in named.items():
             names_by_slot[slot].append(name)

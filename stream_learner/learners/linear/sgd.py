@@ -28,7 +28,7 @@ _WEIGHT, _L1_RECEIVED, _L2_AT, _COLUMNS = range(4)  # in a row; the third is _L2
 _L1_DUE, _L2_NOW = range(2)  # in `penalties`
 
 
-class _Model(NamedTuple):
+class _SgdModel(NamedTuple):
     table: Table
     penalties: Array  # so far: the sum of L1 steps, and the logarithm of the product of L2 shrinkages
     class_counts: Array
@@ -41,7 +41,7 @@ class _Model(NamedTuple):
 
 
 @inline
-def _penalised(model: _Model, at: np.uint64) -> tuple[float, float]:
+def _penalised(model: _SgdModel, at: np.uint64) -> tuple[float, float]:
     """Return a row's weight after the L2 penalty that is due, and after the L1 penalty too."""
     stored, penalties, own = model.table.rows[at], model.penalties, signed(at) - model.shape.first_own
     weight, shrinkage = stored[_WEIGHT], penalties[_L2_NOW] - stored[_L2_AT]
@@ -56,7 +56,7 @@ def _penalised(model: _Model, at: np.uint64) -> tuple[float, float]:
 
 
 @inline
-def _predict(model: _Model, row: SparseRow, outputs: int, responses: Array) -> None:
+def _predict(model: _SgdModel, row: SparseRow, outputs: int, responses: Array) -> None:
     for output in range(outputs):
         margin = 0.0
         for index in range(np.uint64(len(row.slots))):
@@ -66,7 +66,7 @@ def _predict(model: _Model, row: SparseRow, outputs: int, responses: Array) -> N
 
 
 @inline
-def _step_size(model: _Model, row: SparseRow, weight: float) -> float:
+def _step_size(model: _SgdModel, row: SparseRow, weight: float) -> float:
     """Return the decayed rate, cut so that no step carries the event's answer past its target. So no rate diverges."""
     norm, rate = 1e-30, model.rate / math.sqrt(1 + model.decay * abs(model.table.clock[0]))
     for value in row.values:
@@ -75,7 +75,7 @@ def _step_size(model: _Model, row: SparseRow, weight: float) -> float:
 
 
 @inline
-def _descend(model: _Model, row: SparseRow, output: int, step: float) -> None:
+def _descend(model: _SgdModel, row: SparseRow, output: int, step: float) -> None:
     for index in range(np.uint64(len(row.slots))):
         at = table_row(model.shape, row.slots[index], output)
         stored, (before_l1, weight) = model.table.rows[at], _penalised(model, at)
@@ -86,7 +86,7 @@ def _descend(model: _Model, row: SparseRow, output: int, step: float) -> None:
 
 @kernel
 def _run(
-    model: _Model, events: Encoded, targets: ScaledTargets, slots: Array, values: Array, responses: Array, out: Array
+    model: _SgdModel, events: Encoded, targets: ScaledTargets, slots: Array, values: Array, responses: Array, out: Array
 ) -> None:
     """Answer each event, and then learn it if it has a target."""
     for event in range(len(out)):
@@ -109,7 +109,7 @@ def _run(
 
 
 @kernel
-def _current_weights(model: _Model, slots: Array, output: int, out: Array) -> None:
+def _current_weights(model: _SgdModel, slots: Array, output: int, out: Array) -> None:
     for index in range(len(slots)):
         out[index] = _penalised(model, table_row(model.shape, slots[index], output))[1]
 
@@ -119,7 +119,7 @@ class Sgd(LinearModel):
 
     def __init__(self, settings: LinearSettings, layout: Layout) -> None:
         super().__init__(settings, layout, _COLUMNS, np.float64)
-        self._model = _Model(
+        self._model = _SgdModel(
             table=self._table,
             penalties=self.state.zeros("penalties", 2),
             class_counts=self._class_counts,

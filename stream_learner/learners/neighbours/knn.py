@@ -156,11 +156,8 @@ class Knn(Supervised):
         return out
 
     def inherit(self, old: Self, change: LayoutChange) -> bool:
-        if not (
-            (self.settings.window, self.settings.distance) == (old.settings.window, old.settings.distance)
-            and self.state.axes("tokens") == old.state.axes("tokens")
-            and change.keeps_points(self.settings.token_columns)
-        ):
+        ours, theirs = ((one.settings.window, one.settings.distance, one._token_columns) for one in (self, old))
+        if ours != theirs or not change.keeps_points(self.settings.token_columns):
             return False
         self.state.carry_over(old.state)
         if self.settings.smoothing is not None:
@@ -170,4 +167,4 @@ class Knn(Supervised):
     def describe(self, context: DescribeContext) -> dict[str, Any]:
         learned = int(self._window.numbers.clock[0])
         report = {"events_learned": learned, "events_held": min(learned, self.settings.window)}
-        return report | ({"smoothing": float(self._voting.smoothing[_SHARE])} if context.classes else {})
+        return report | ({"smoothing": float(self._voting.smoothing[_SHARE])} if context.class_names else {})

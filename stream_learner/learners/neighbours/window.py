@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.core.jit import Array, inline
+from stream_learner.core.simd import fill
 from stream_learner.core.state import DeclaredState, Table
-from stream_learner.core.vectors import fill
 from stream_learner.features.scaling import FARTHEST, Scaled, clamp
 from stream_learner.learners.common.distances import COSINE, TANIMOTO, cost, norm_term, shared_term
 from stream_learner.learners.common.folding import Folded

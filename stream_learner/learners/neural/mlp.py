@@ -15,8 +15,8 @@ from stream_learner.config.base import LearnerSettings
 from stream_learner.core.axes import length
 from stream_learner.core.draws import normals
 from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.simd import add_scaled, dot, fill
 from stream_learner.core.state import Table
-from stream_learner.core.vectors import add_scaled, dot, fill
 from stream_learner.features.bins import SparseRow, TableShape, is_tail, row_buffers, sparse_row
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import CLIP, REACH
@@ -49,7 +49,7 @@ class MlpSettings(LearnerSettings):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
-class _Model(NamedTuple):
+class _Network(NamedTuple):
     table: Table  # for each feature: its weights into the first layer, and AdaGrad's sum
     units: Table  # for each unit above the first layer: its weights from the layer below, its bias, and AdaGrad's sum
     link: int
@@ -59,7 +59,7 @@ class _Model(NamedTuple):
     tail_rate: float  # it is never annealed, because the tails' events are few
 
 
-class _Workspace(NamedTuple):
+class _MlpWorkspace(NamedTuple):
     slots: Array  # with `values`, the buffers of a sparse row
     values: Array
     activations: Array  # of each unit
@@ -76,7 +76,7 @@ def _compress_numbers(shape: TableShape, row: SparseRow) -> None:
 
 
 @kernel
-def _forward(model: _Model, row: SparseRow, outputs: int, work: _Workspace) -> None:
+def _forward(model: _Network, row: SparseRow, outputs: int, work: _MlpWorkspace) -> None:
     """Write the activations of all layers, and the responses."""
     starts, first, last = model.starts, model.starts[1], len(model.starts) - 2
     below = work.activations[:first]
@@ -97,7 +97,7 @@ def _forward(model: _Model, row: SparseRow, outputs: int, work: _Workspace) -> N
 
 
 @inline
-def _backward(model: _Model, outputs: int, work: _Workspace) -> None:
+def _backward(model: _Network, outputs: int, work: _MlpWorkspace) -> None:
     """Pass the outputs' errors down to the first layer, and update each layer above it on the way."""
     units, starts, first, last = model.units, model.starts, model.starts[1], len(model.starts) - 2
     units.clock[0] += 1
@@ -119,7 +119,7 @@ def _backward(model: _Model, outputs: int, work: _Workspace) -> None:
 
 
 @inline
-def _update_first_layer(model: _Model, row: SparseRow, work: _Workspace) -> None:
+def _update_first_layer(model: _Network, row: SparseRow, work: _MlpWorkspace) -> None:
     table, errors = model.table, work.errors[: model.starts[1]]
     table.clock[0] += 1
     square, scale = dot(errors, errors), _FIRST_RATE / math.sqrt(dot(row.values, row.values))
@@ -136,7 +136,7 @@ def _update_first_layer(model: _Model, row: SparseRow, work: _Workspace) -> None
 
 
 @kernel
-def _run(model: _Model, events: Encoded, targets: ScaledTargets, work: _Workspace, out: Array) -> None:
+def _run(model: _Network, events: Encoded, targets: ScaledTargets, work: _MlpWorkspace, out: Array) -> None:
     """Answer each event, and then learn it if it has a target."""
     for event in range(len(out)):
         link, outputs = model.link, targets.outputs[event]
@@ -157,7 +157,7 @@ def _run(model: _Model, events: Encoded, targets: ScaledTargets, work: _Workspac
         _update_first_layer(model, row, work)
 
 
-def _initialise(model: _Model, widths: list[int], numbers: int, seed: int) -> None:
+def _initialise(model: _Network, widths: list[int], numbers: int, seed: int) -> None:
     """Write He's (2015) random weights. They follow from the seed, so a row needs no saving until it changes."""
     first_bank = model.table.rows[model.shape.first_own :][: model.shape.own_rows]  # the tails' rows start at zero
     first_bank[:, :-1] = normals(seed, len(first_bank), widths[0]) * math.sqrt(2 / (numbers + 1))
@@ -184,7 +184,7 @@ class Mlp(Supervised):
         check_size(4 * length(shape.axis(layout)) * widths[0], "mlp", "features.bits or the first of hidden")
         self._scaler = TargetScaler(layout.link)
         self.state.include(self._scaler.state)
-        self._model = _Model(
+        self._model = _Network(
             table=self.state.table("table", shape.axis(layout), widths[0] + 1, np.float32),
             units=self.state.table("units", sum(widths[1:]), max(widths[:-1]) + 2, np.float32),
             link=layout.link,
@@ -201,7 +201,7 @@ class Mlp(Supervised):
 
     def learn(self, events: Encoded, targets: Targets) -> Array:
         out, (activations, errors) = self.blank_answers(targets), np.empty((2, self._model.starts[-1]), np.float32)
-        work = _Workspace(*row_buffers(events), activations, errors, responses=np.empty(out.shape[1]))
+        work = _MlpWorkspace(*row_buffers(events), activations, errors, responses=np.empty(out.shape[1]))
         _run(self._model, events, self._scaler.scale(targets), work, out)
         return out
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_learner.core.draws import normals, uniforms
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.vectors import add_scaled, fill
+from stream_learner.core.simd import add_scaled, fill
 from stream_learner.learners.common.folding import Folded
 
 _SINE = np.array([1.5706268, -0.6432292, 0.0727102], np.float32)  # sin(x pi / 2) in odd powers, to 0.0002

@@ -16,8 +16,8 @@ from pydantic import Field, model_validator
 
 from stream_learner.config.base import LearnerSettings
 from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.simd import add_scaled, dot
 from stream_learner.core.state import Table
-from stream_learner.core.vectors import add_scaled, dot
 from stream_learner.features.bins import SparseRow, TableShape, is_tail, row_buffers, sparse_row, table_row
 from stream_learner.features.encoded import Encoded, Layout
 from stream_learner.features.scaling import CLIP
@@ -57,7 +57,7 @@ class SvmSettings(LearnerSettings):
         return self
 
 
-class _Model(NamedTuple):
+class _SvmModel(NamedTuple):
     table: Table  # for each linear feature and machine: the weight, and AdaGrad's sum
     fourier_weights: Table  # for each machine: those of the Fourier features, and AdaGrad's sum
     class_weights: Array  # of recent events
@@ -69,7 +69,7 @@ class _Model(NamedTuple):
     tail_rate: float  # it undoes any annealing, because the tails' events are few
 
 
-class _Workspace(NamedTuple):
+class _SvmWorkspace(NamedTuple):
     slots: Array  # with `values`, the buffers of a sparse row
     values: Array
     steps: Array  # for each of the values
@@ -78,7 +78,7 @@ class _Workspace(NamedTuple):
 
 
 @inline
-def _margin(model: _Model, row: SparseRow, work: _Workspace, machine: int) -> float:
+def _margin(model: _SvmModel, row: SparseRow, work: _SvmWorkspace, machine: int) -> float:
     margin = dot(work.fourier_features, model.fourier_weights.rows[machine])
     for index, slot in enumerate(row.slots):
         margin += row.values[index] * model.table.rows[table_row(model.shape, slot, machine), 0]
@@ -92,7 +92,7 @@ def _step_factor(losses: Array) -> float:
 
 
 @inline
-def _update(model: _Model, row: SparseRow, work: _Workspace, machine: int, gap: float, cost: float) -> None:
+def _update(model: _SvmModel, row: SparseRow, work: _SvmWorkspace, machine: int, gap: float, cost: float) -> None:
     """Move the event's margin by up to `gap`: find AdaGrad's direction, and then how far to go in it."""
     table, weights, features = model.table, model.fourier_weights.rows[machine], work.fourier_features
     fourier_step = adagrad.step(_FOURIER_RATE, 1.0, adagrad.accumulate_capped(weights, _DECAY, cost * cost), _DAMPING)
@@ -113,7 +113,7 @@ def _update(model: _Model, row: SparseRow, work: _Workspace, machine: int, gap: 
 
 
 @inline
-def _count_event(model: _Model, classes: int, label: int, weight: float) -> float:
+def _count_event(model: _SvmModel, classes: int, label: int, weight: float) -> float:
     """Advance the clocks, update the classes' weights, and return their sum."""
     model.table.clock[0] += 1
     model.fourier_weights.clock[0] += 1
@@ -126,14 +126,14 @@ def _count_event(model: _Model, classes: int, label: int, weight: float) -> floa
 
 
 @inline
-def _add_loss(model: _Model, loss: float) -> None:
+def _add_loss(model: _SvmModel, loss: float) -> None:
     model.inside_margin[0] += loss > 0
     for span in (_RECENT, _USUAL):
         model.losses[span] += (loss - model.losses[span]) / min(model.table.clock[0], _LOSS_MEMORIES[span])
 
 
 @kernel
-def _run(model: _Model, events: Encoded, targets: Targets, work: _Workspace, margins: Array) -> None:
+def _run(model: _SvmModel, events: Encoded, targets: Targets, work: _SvmWorkspace, margins: Array) -> None:
     """Write each event's margin for each class, and learn the event if it has a target."""
     is_binary, limit = model.shape.outputs == 1, CLIP if model.shape.is_standardised else np.inf
     for event in range(len(margins)):
@@ -177,7 +177,7 @@ class Svm(Supervised):
         self.frequencies = fourier.frequencies(columns, components, self._gamma, settings.seed)
         self._platt, shape = PlattScaling(layout.classes), TableShape.of(layout, layout.outputs, settings.bins)
         self.state.include(self._platt.state)
-        self._model = _Model(
+        self._model = _SvmModel(
             table=self.state.table("table", shape.axis(layout), 2, np.float32),
             fourier_weights=self.state.table("wave_weights", shape.outputs, components + 1, np.float32),
             class_weights=self.state.zeros("class_weights", layout.classes),
@@ -196,7 +196,7 @@ class Svm(Supervised):
     def learn(self, events: Encoded, targets: Targets) -> Array:
         margins, (slots, values) = self.blank_answers(targets), row_buffers(events)
         features = np.empty(self.frequencies.shape[1], np.float32)
-        work = _Workspace(slots, values, np.empty_like(values), Folded.empty(self._token_columns), features)
+        work = _SvmWorkspace(slots, values, np.empty_like(values), Folded.empty(self._token_columns), features)
         _run(self._model, events, targets, work, margins)
         return self._platt.probabilities(margins, targets)
 
@@ -209,7 +209,7 @@ class Svm(Supervised):
             "events_inside_margin": int(self._model.inside_margin[0]),
             "kernel": self.settings.kernel,
             "gamma": self._gamma if self.settings.kernel == "rbf" else None,
-            "calibration": self._platt.describe(context.classes),
+            "calibration": self._platt.describe(context.class_names),
         }
 
     def inherit(self, old: Self, change: LayoutChange) -> bool:

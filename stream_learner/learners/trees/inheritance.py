@@ -12,7 +12,8 @@ from stream_learner.learners.trees.hoeffding.storage import VERSIONS, Forest, Tr
 
 
 def _paired_fields(change: LayoutChange) -> Pairs:
-    return align(*(Concat(layout.numbers, layout.namespaces) for layout in (change.new, change.old)))
+    new, old = (Concat(layout.numbers, layout.namespaces) for layout in (change.new, change.old))
+    return align(new, old)
 
 
 def is_possible(new: TreeParameters, old: TreeParameters, old_forest: Forest, change: LayoutChange) -> bool:

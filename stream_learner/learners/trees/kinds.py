@@ -52,7 +52,7 @@ class TreeLearner(HorizonLearner):
         return True
 
     def _serving_trees(self) -> list[storage.TreeSlice]:
-        """Return the tree of each member. Python cannot call inlined helpers, so this calls their plain functions."""
+        """Return the tree of each member. It calls the helpers' plain functions, which spares compiling them."""
         forest, params = self._arrays.forest, self._params
         slice_number, tree_at = storage.slice_number.py_func, storage.tree_at.py_func  # type: ignore[attr-defined]
         numbers = (slice_number(forest, params, storage.CURRENT, member) for member in range(params.members))
@@ -84,7 +84,7 @@ class HoeffdingTree(TreeLearner):
         for leaf, conditions in RuleWriter(self.layout, context).conditions(nodes):
             means = forest.models.rows[tree.first_row + leaf * tree.outputs :][: tree.outputs, columns.MEAN]
             events = round(forest.leaves.rows[tree.first_leaf + leaf, columns.MEAN_WEIGHT])
-            rules.append({"if": conditions} | self._outcome(means, context.classes) | {"events": events})
+            rules.append({"if": conditions} | self._outcome(means, context.class_names) | {"events": events})
         return super().describe(context) | {"rules": rules}
 
     def _outcome(self, means: Array, classes: list[str]) -> dict[str, Any]:

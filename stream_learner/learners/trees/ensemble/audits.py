@@ -4,10 +4,9 @@ Their answers fit the `near` and `far` stackers, as `common/horizons.py` explain
 and the fields' importance.
 """
 
-import numba
 import numpy as np
 
-from stream_learner.core.jit import inline
+from stream_learner.core.jit import inline, inline_early
 from stream_learner.learners.base import NEAR_EVENTS
 from stream_learner.learners.common import changes
 from stream_learner.learners.common.horizons import FAR, NEAR
@@ -67,7 +66,7 @@ def _add_far_losses(state: TreeState, link: int, work: TreeWorkspace, sample: Ev
             changes.add_far_loss(state.detector, loss, targets.weights[event])
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]  # `inline` would compile all that it calls once more
+@inline_early
 def run(state: TreeState, params: TreeParameters, batch: TreeBatch, work: TreeWorkspace, part: EventRange) -> None:
     """Audit a part that the current model has just run, before the clock moves. This overwrites it in `work`."""
     _add_fresh_losses(state, params.link, work, part)

@@ -7,7 +7,7 @@ over only once it does clearly better, so a false alarm costs time and no qualit
 import math
 
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.vectors import fill
+from stream_learner.core.simd import fill
 from stream_learner.learners.trees.hoeffding.columns import LEAVES
 from stream_learner.learners.trees.hoeffding.storage import Forest, background_of
 from stream_learner.metrics import adwin

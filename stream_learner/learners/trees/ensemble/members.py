@@ -4,12 +4,11 @@ In a forest every tree corrects the shared margin, and splits on the targets. In
 those before it, and splits on what is left.
 """
 
-import numba
 import numpy as np
 
 from stream_learner.core.draws import poisson_quantile
 from stream_learner.core.hashing import uniform
-from stream_learner.core.jit import Array, inline, kernel, signed
+from stream_learner.core.jit import Array, inline, inline_early, kernel, signed
 from stream_learner.learners.common.links import apply_inverse_link, output_target
 from stream_learner.learners.trees.ensemble import background, shared_linear
 from stream_learner.learners.trees.ensemble.state import TreeState
@@ -80,7 +79,7 @@ def _run_tree(
     return float(work.leaf.loss[0])
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]  # `inline` would compile all that it calls once more
+@inline_early
 def _run_block(
     forest: Forest, params: TreeParameters, member: int, step_scale: float, work: TreeWorkspace, block: EventRange
 ) -> None:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_learner.core.jit import Array, inline, non_literal
-from stream_learner.core.simd import WIDE, load_wide, total
+from stream_learner.core.simd import WIDE, load_wide, padded_add_scaled, padded_dot, total
 from stream_learner.core.state import Table
-from stream_learner.core.vectors import padded_add_scaled, padded_dot
 from stream_learner.features.scaling import CLIP
 from stream_learner.learners.common import adagrad
 from stream_learner.learners.common.links import apply_inverse_link, output_target

@@ -6,9 +6,8 @@ import numpy as np
 
 from stream_learner.core.axes import Axis, Concat, Grid, Slots, length
 from stream_learner.core.jit import Array
-from stream_learner.core.simd import WIDE
+from stream_learner.core.simd import WIDE, padded
 from stream_learner.core.state import DeclaredState, Table
-from stream_learner.core.vectors import padded
 from stream_learner.features.encoded import Layout
 from stream_learner.learners.common import changes, stacking
 from stream_learner.learners.trees.ensemble import background, importance

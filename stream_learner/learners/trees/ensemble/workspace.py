@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.simd import WIDE
-from stream_learner.core.vectors import padded
+from stream_learner.core.simd import WIDE, padded
 from stream_learner.features.encoded import Encoded
 from stream_learner.features.scaling import clipped, z_score
 from stream_learner.learners.common.links import standardised

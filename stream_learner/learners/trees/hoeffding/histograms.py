@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_learner.core.hashing import uniform
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.vectors import fill
+from stream_learner.core.simd import fill
 from stream_learner.learners.trees.hoeffding import columns, keys
 from stream_learner.learners.trees.hoeffding.columns import BIN_WEIGHTS, BINS, KEYS, USED
 from stream_learner.learners.trees.hoeffding.inputs import TreeInputs

@@ -10,8 +10,7 @@ import math
 import numpy as np
 
 from stream_learner.core.jit import Array, inline
-from stream_learner.core.simd import WIDE, load_wide, store, total
-from stream_learner.core.vectors import padded_add_scaled, padded_dot
+from stream_learner.core.simd import WIDE, load_wide, padded_add_scaled, padded_dot, store, total
 from stream_learner.learners.common import adagrad
 from stream_learner.learners.trees.hoeffding.columns import AGE, BIAS, GAIN, MEAN, MEAN_WEIGHT, SLOPES, SQUARED_ERRORS
 from stream_learner.learners.trees.hoeffding.inputs import TreeExample

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_learner.core.jit import Array, inline, kernel
-from stream_learner.core.vectors import fill
+from stream_learner.core.simd import fill
 from stream_learner.learners.trees.hoeffding import columns, keys
 from stream_learner.learners.trees.hoeffding.columns import BIN_WEIGHTS, BINS, KEYS, TOTAL, WEIGHT
 from stream_learner.learners.trees.hoeffding.histograms import start_of, sum_column

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_learner.core.jit import Array, inline, kernel
+from stream_learner.core.simd import fill
 from stream_learner.core.state import Table
-from stream_learner.core.vectors import fill
 from stream_learner.learners.common.horizons import HORIZONS, NEAR, NEXT
 from stream_learner.learners.trees.hoeffding import columns
 
