@@ -51,7 +51,7 @@ def _plan(
 
 def _carry_out(session: AdminSession, plan: Outcome, position: Position, command: str, old: Loaded | None) -> Outcome:
     """Commit the planned model, and withdraw any promotion that it cannot honour."""
-    # First, so that no scorer meets the new version with a promotion that it cannot honour.
+    # The withdrawal comes first, so that no scorer meets the new version with that promotion.
     with ExitStack() as unless_committed:
         if (promoted := session.store.overrides.read().promoted) not in (None, plan.champion):
             session.store.overrides.promote(None)
@@ -67,7 +67,7 @@ def push(deployment: Deployment, pipeline: Pipeline, own: Position, start: str, 
     pipeline.retune(deployment.config)
     with open_session(deployment) as session:
         old = session.load_if_whole()
-        plan = _plan(session, old, pipeline, serving.anything_if_trained(session.store), afresh)
+        plan = _plan(session, old, pipeline, serving.least_expected_events(session.store), afresh)
         if start == "model":
             session.topics = session.recognised(own)
             if not own.offsets or identity.replaced_topics(own, session.topics):
@@ -129,7 +129,7 @@ def rollback(deployment: Deployment, version: int, relearn: bool, afresh: Collec
             pipeline, started_afresh = migration.migrate(pipeline, deployment.config)
             position = _past_replays(session, positions.configured_here(position))
         pipeline.retune(deployment.config)
-        expected = back.pipeline.events_learned or serving.anything_if_trained(session.store)
+        expected = back.pipeline.events_learned or serving.least_expected_events(session.store)
         plan = _plan(session, old, pipeline, expected, afresh)
         plan.afresh, plan.pinned = started_afresh, None
         session.fence()

@@ -25,8 +25,8 @@ def untrained(pipeline: Pipeline, expected: int = 0) -> dict[str, int]:
     return {name: count for name, count in learned.items() if count < least}
 
 
-def anything_if_trained(store: RedisStore) -> int:
-    """Return the events to expect of a replacement for the newest model: an empty one may only replace an empty one."""
+def least_expected_events(store: RedisStore) -> int:
+    """Return how many events a replacement must have learned: 1, or 0 if the stored model is empty too."""
     head = store.head()
     return min(head.events_learned, 1) if head else 0
 
@@ -64,7 +64,7 @@ def pin(deployment: Deployment, version: int) -> str:
     """Pin serving to a version, and return its champion."""
     with _own_store(deployment) as store:
         pipeline = load(store, deployment, version).pipeline
-        if (learned := untrained(pipeline, anything_if_trained(store)).get(pipeline.champion)) is not None:
+        if (learned := untrained(pipeline, least_expected_events(store)).get(pipeline.champion)) is not None:
             raise ServiceError(
                 f"in version {version}, {pipeline.champion!r} would answer with {learned:,} events learned; "
                 "pin another version, or first promote another model"

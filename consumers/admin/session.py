@@ -44,7 +44,7 @@ class AdminSession:
         self.writer.skip_versions_past(version)
 
     def load_if_whole(self) -> Loaded | None:
-        """Load the stored model, or return None if it cannot be read, for a command that is the way on from that."""
+        """Load the stored model, or return None if it is damaged: the commands that replace it must still work."""
         with suppress(CheckpointError):
             return self.store.load()
         return None

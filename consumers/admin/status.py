@@ -9,6 +9,7 @@ from stream_learner.checkpoints.position import Position
 
 
 def status(deployment: Deployment) -> dict[str, Any]:
+    """Return what `stream-learner status` shows."""
     with deployment.store() as store, deployment.cluster() as cluster:
         mirrored, _ = positions.read_mirror(cluster, deployment)
         head, overrides = store.head(), store.overrides.read()

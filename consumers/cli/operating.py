@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _PANEL = "Operating"
 _FROM = "Where in the topic to learn on from: earliest, latest, current, or a time."
-Afresh = Annotated[
-    list[str] | None,
-    typer.Option(metavar="MODEL", help="A model that may start with nothing learned; may be repeated."),
-]
+_PUSH_FROM = f"{_FROM} Default: model, where a pulled model stood; else current."
+_SAME_RECORDS = "The topics have new ids, but the same records at the same offsets."
+_AFRESH = "A model that may start with nothing learned; may be repeated."
+Afresh = Annotated[list[str] | None, typer.Option(metavar="MODEL", help=_AFRESH)]
 
 
 def report(outcome: "Outcome") -> None:
@@ -61,10 +61,7 @@ def pull(
 def push(
     config: ConfigPath,
     model: ModelPath,
-    start: Annotated[
-        str | None,
-        typer.Option("--from", help=f"{_FROM} Default: model, where a pulled model stood; else current."),
-    ] = None,
+    start: Annotated[str | None, typer.Option("--from", help=_PUSH_FROM)] = None,
     afresh: Afresh = None,
 ) -> None:
     """Put a model file in the place of the model in Redis."""
@@ -98,9 +95,7 @@ def reset(
 @app.command(rich_help_panel=_PANEL)
 def resume(
     config: ConfigPath,
-    same_records: Annotated[
-        bool, typer.Option("--same-records", help="The topics have new ids, but the same records at the same offsets.")
-    ] = False,
+    same_records: Annotated[bool, typer.Option("--same-records", help=_SAME_RECORDS)] = False,
 ) -> None:
     """Keep the model, and go on past events that Kafka no longer has, or in another topic."""
     from consumers.admin import operations

@@ -12,14 +12,13 @@ from stream_learner.cli.terminal import announce_compiling
 
 app = typer.Typer()
 _STOP_SECONDS = 55  # more than compiling, or the clients' timeouts, can take
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 9464, or a free one.")]
 
 
 def _command(*roles: str) -> Callable[..., None]:
     def command(
         config: ConfigPath,
-        metrics_port: Annotated[
-            int | None, typer.Option(min=0, max=65535, help="Default: 9464, or a free one.")
-        ] = None,
+        metrics_port: Port = None,
         metrics_host: Annotated[str, typer.Option(help="0.0.0.0 opens the port to other machines.")] = "127.0.0.1",
         log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
     ) -> None:

@@ -133,11 +133,9 @@ class Queues(dict[Partition, Queue]):
 
     def fetch(self, seconds: float) -> Polled | None:
         """Poll the consumer. Pausing discards what a client has fetched, so that waits until a queue runs low."""
-        paused = self._consumer.paused
-        full = {
-            tp for tp, queue in self.items() if queue.size > (self._capacity / 2 if tp in paused else self._capacity)
-        }
-        if full - paused and not any(queue.is_behind and queue.size <= self._capacity / 4 for queue in self.values()):
+        paused, capacity = self._consumer.paused, self._capacity
+        full = {tp for tp, queue in self.items() if queue.size > (capacity / 2 if tp in paused else capacity)}
+        if full - paused and not any(queue.is_behind and queue.size <= capacity / 4 for queue in self.values()):
             return None
         # A fetch of only ended partitions waits for new records, and holds up those of the others.
         ended = {partition for partition, queue in self.items() if not queue.is_behind}

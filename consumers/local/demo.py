@@ -30,13 +30,7 @@ from stream_learner.pipeline.config import Config, load_config
 
 EventsAndLabels: TypeAlias = tuple[list[bytes], list[bytes]]  # events, and their late labels
 _LONGEST_DELAY_SECONDS = 1.2
-_SHOWN_METRICS = {
-    "auc": "AUC",
-    "log_loss": "log loss",
-    "accuracy": "accuracy",
-    "rmse": "RMSE",
-    "kmeans_cost": "k-means cost",
-}
+_TITLES = {"auc": "AUC", "log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "kmeans_cost": "k-means cost"}
 
 
 class _Display:
@@ -59,14 +53,14 @@ class _Display:
 
     def line(self) -> str:
         served = self._served(next(iter(self._config.models)))
-        shown = [f"rolling {title} {served[name]:.3f}" for name, title in _SHOWN_METRICS.items() if name in served]
+        shown = [f"rolling {title} {served[name]:.3f}" for name, title in _TITLES.items() if name in served]
         return " | ".join([self._headline(), *shown[:1]])
 
     def panel(self) -> Group:
-        table = Table("model", *_SHOWN_METRICS.values(), title=f"Served, last {self._config.service.window:,} events")
+        table = Table("model", *_TITLES.values(), title=f"Served, last {self._config.service.window:,} events")
         for model in self._config.models:
             served = self._served(model)
-            table.add_row(Text(model), *(f"{served[name]:.3f}" if name in served else "" for name in _SHOWN_METRICS))
+            table.add_row(Text(model), *(f"{served[name]:.3f}" if name in served else "" for name in _TITLES))
         latest = (Text(line, "dim", no_wrap=True) for line in self.predictions())
         return Group(Text(self._headline(), "bold"), table, *latest)
 

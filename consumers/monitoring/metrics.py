@@ -151,7 +151,7 @@ class Metrics(Collector):
                     self.drifts.labels(role, "input", field)
 
     def clear_gauges(self, role: str, but: tuple[Gauge, ...]) -> None:
-        """Remove a role's series from all gauges `but` these."""
+        """Remove a role's series from all gauges except those in `but`."""
         for gauge in set(self._gauges).difference(but):
             set_only(gauge, role, {})
 
@@ -171,9 +171,9 @@ class Metrics(Collector):
         if committed_at is not None:
             set_age(self.model_age_seconds.labels(role), committed_at)
 
-    def flag_drift(self, role: str, kind: str, subject: str, words: str = "") -> None:
-        """Count, log and annotate a drift. In the text, `words` stand for its kind."""
-        text = f"drift in the {words or kind} of {subject}"
+    def flag_drift(self, role: str, kind: str, subject: str, title: str = "") -> None:
+        """Count, log and annotate a drift. The text calls it by `title`, or else by its kind."""
+        text = f"drift in the {title or kind} of {subject}"
         self.drifts.labels(role, kind, subject).inc()
         set_age(self.drift_age_seconds.labels(role, kind, subject), time.time())
         self.annotations.append(Annotation(time.time(), "drift", text))

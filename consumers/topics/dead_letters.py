@@ -94,9 +94,7 @@ def read_fixes(path: Path) -> dict[str, bytes]:
         fixes = msgspec.json.Decoder(_Fix).decode_lines(path.read_text("utf-8-sig"))
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DataError(f"{path} should hold lines as `dead-letters --records` prints them: {error}") from None
-    return {
-        fix.place: fix.value.encode() if isinstance(fix.value, str) else msgspec.json.encode(fix.value) for fix in fixes
-    }
+    return {f.place: f.value.encode() if isinstance(f.value, str) else msgspec.json.encode(f.value) for f in fixes}
 
 
 def _replay_headers(letter: DeadLetter, is_now_accepted: bool, position: Position) -> Headers:

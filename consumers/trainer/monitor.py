@@ -16,7 +16,7 @@ _STORED_EVENTS, _STORED_METRICS = 10_000, ("auc", "log_loss", "accuracy", "rmse"
 
 
 class TrainingMonitor:
-    """Looks at the predictions that learning makes, for one spell in which the trainer is active."""
+    """Looks at the predictions that learning makes, from when a trainer becomes active until it stops."""
 
     def __init__(self, role: Role, quality: RollingQuality) -> None:
         self._role, self._quality = role, quality
@@ -38,7 +38,8 @@ class TrainingMonitor:
         metrics, role = self._role.metrics, self._role.name
         self._diagnostics.add(predictions)
         bad, sampled_out = predictions.bad_labels, max(predictions.good_labels - learned, 0)
-        unlabelled = len(predictions.targets) - learned - bad - sampled_out
+        # Where all models are clusterings, an event with a bad label is learned too. A counter cannot fall.
+        unlabelled = max(len(predictions.targets) - learned - bad - sampled_out, 0)
         outcomes = {"learned": learned, "bad_label": bad, "sampled_out": sampled_out, "unlabelled": unlabelled}
         add_counts(metrics.events, role, outcomes)
         metrics.count_input_problems(role, predictions, self._role.config)

@@ -1,4 +1,4 @@
-"""How a trainer comes by its work and by the right to commit: the interface, and the default of one active trainer."""
+"""How a trainer gets its partitions and the right to commit: the interface, and the default of one active trainer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Strategy(ABC):
     """What differs between a sole trainer and one of several. The defaults suit one that reads every partition."""
 
     standby_seconds = 0.25  # between two calls of `activate`
-    waiting_for: str | None = None  # while it stands by; None counts as ready
+    waiting_for: str | None = None  # what /readyz reports while the trainer stands by; None counts as ready
 
     def connect(self, topics: Topics, stack: ExitStack) -> None:  # noqa: B027
         """Open whatever must stay open while the trainer stands by too."""
@@ -46,6 +46,7 @@ class Strategy(ABC):
         return topics
 
     def keeps_partitions(self) -> bool:
+        """Say whether this trainer still has the partitions that it was activated with."""
         return True
 
     @abstractmethod

@@ -30,7 +30,7 @@ from stream_learner.store.lease import Fenced
 from stream_learner.store.redis_store import Head
 from stream_learner.store.writer import Writer
 
-_LAST_COMMIT_SECONDS = 2  # that the last commit waits for the lease
+_LAST_COMMIT_SECONDS = 2  # how long the last commit waits for the lease
 
 
 class _InFlight(NamedTuple):
@@ -88,27 +88,29 @@ class Trainer(Role):
 
     def _train(self, cluster: Cluster, cursors: Cursors) -> None:
         """Poll, learn, and commit when due, until the process stops or this trainer's partitions change."""
-        service, state = self.config.service, self._state
+        service, state, feed = self.config.service, self._state, cursors.main.feed
         commit_due, heartbeat_due = Every(service.checkpoint_seconds), Every(service.failover_seconds / 4)
         refresh_due = Every(1)
         state.position = cursors.position(state)
-        committed, is_due = _offsets(state.position), False
+        sent_offsets = _offsets(state.position)  # those of the last commit that was started
+        is_waiting_to_commit = False  # for the commit before it to arrive, or for the lease
         while self.proceed() and self._strategy.keeps_partitions():
             for cursor, batch in cursors.poll():
                 self._learn(cursor, batch, is_counted=cursor is cursors.main)
             state.position = cursors.position(state)
 
             self._finish_commit(wait=False)
-            is_due = is_due or (_offsets(state.position) != committed and commit_due())
-            if is_due and not self._in_flight and self._commit(cluster, cursors.main.feed.lag):
-                committed, is_due = _offsets(state.position), False
+            offsets = _offsets(state.position)
+            is_waiting_to_commit = is_waiting_to_commit or (offsets != sent_offsets and commit_due())
+            if is_waiting_to_commit and not self._in_flight and self._commit(cluster, feed.lag):
+                sent_offsets, is_waiting_to_commit = offsets, False
 
             if refresh_due():
                 self._refresh(cluster, cursors)
             if heartbeat_due():
                 self._heartbeat(cluster, cursors.main)
         self._finish_commit(wait=True)
-        if _offsets(state.position) != committed and self._commit(cluster, cursors.main.feed.lag, _LAST_COMMIT_SECONDS):
+        if _offsets(state.position) != sent_offsets and self._commit(cluster, feed.lag, _LAST_COMMIT_SECONDS):
             self._finish_commit(wait=True)
 
     def _learn(self, cursor: Cursor, batch: FeedBatch, is_counted: bool) -> None:
@@ -120,13 +122,18 @@ class Trainer(Role):
             self._monitor.count(predictions, cursor.pipeline.events_learned - before, int(is_resent.sum()))
 
     def _commit(self, cluster: Cluster, lag: int, wait_seconds: float = 0) -> bool:
-        """Start to commit the model with its offsets, and say whether the lease could be had. The order is:
+        """Start to commit the model with its offsets, and say whether the lease could be had.
+
+        The *head* is Redis's record of the newest commit, and a commit's *parent* is the head that it builds on. The
+        *lease* is a lock on writing that expires. Each time it is taken, a counter in Redis rises: the *epoch*. A
+        trainer whose epoch or parent is stale is *fenced*: its commit is refused, and it loads the stored model again.
 
         1. Hold the lease. A sole trainer already does; one of several takes it now.
         2. Check that the topics are still the same. Fetches go by name, so the events may be those of a namesake.
         3. With several trainers, merge into the stored model.
         4. Copy what has changed, with the offsets. From here the loop learns on, and another thread does 5 and 6.
         5. Upload the copy, and swap Redis's head if the epoch and the parent are still ours. The swap is the commit.
+           If the chain of deltas has grown long, compact it into a new base, with a second swap of the same version.
         6. With several trainers, release the lease.
         7. Back in the loop, mirror the offsets and the version to Kafka.
 

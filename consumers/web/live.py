@@ -70,9 +70,7 @@ class LivePage:
             problems.append("The scorer cannot refresh its model from Redis.")
         if values(metrics.model_pinned).get(("scorer",)):
             problems.append("Serving is pinned to one version.")
-        ages = values(metrics.drift_age_seconds)
-        if drifts := {
-            f"{kind} of {subject}" for (_, kind, subject), age in ages.items() if age < _RECENT_DRIFT_SECONDS
-        }:
+        recent = [labels for labels, age in values(metrics.drift_age_seconds).items() if age < _RECENT_DRIFT_SECONDS]
+        if drifts := {f"{kind} of {subject}" for _, kind, subject in recent}:
             problems.append(f"Drift in the last ten minutes: {', '.join(sorted(drifts))}.")
         return problems

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Self
 from weakref import WeakSet
 
@@ -49,7 +49,7 @@ class Served(NamedTuple):
         return self.chain[-1].committed_at if self.chain else None
 
 
-class Follower:
+class Follower(AbstractContextManager["Follower"]):
     """Predicts with what the scorers serve, pins and promotions included. Threads may share it, and it survives a fork.
 
     Predicting never waits for Redis: a thread fetches each version, and applies it between two calls.
@@ -118,9 +118,6 @@ class Follower:
         self._closing.set()
         self._thread.join()
         self._store.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -117,6 +117,11 @@ def test_a_full_redis_is_named_and_keeps_its_checkpoint(local_program, tmp_path)
         store.connection.client.config_set("maxmemory", 1)
         with pytest.raises(Unavailable, match="is full"):
             training.commit()
+        store.connection.client.script_flush()  # as a restart does
+        with pytest.raises(Unavailable, match="is full"):
+            training.commit()
+        training.writer.lease.release()
+        assert not store.heartbeats.has_trainer()
         assert store.load().pipeline.events_learned == 100
         assert store.overrides.read_with_head_token()[1] == store.head().token
     finally:

@@ -79,9 +79,8 @@ class LabelReader:
         """Say whether the watermark cannot reach `needed` until more labels are published."""
         ended = (p for p in self.partitions.values() if p.refreshes_at_end >= _REFRESHES and not p.is_idle)
         lagging = any(partition.watermark - self._settings.grace * 1000 < needed for partition in ended)
-        return lagging or (
-            self._refreshes_judging > _REFRESHES_TO_JUDGE and self._is_at_end and self.watermark < needed
-        )
+        is_undecided = self._refreshes_judging > _REFRESHES_TO_JUDGE and self._is_at_end
+        return lagging or (is_undecided and self.watermark < needed)
 
     def read_towards(self, needed: float) -> bool:
         """Take a step to move the watermark to `needed`, and say whether any labels were read."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from consumers.scorer.drift import InputDrift
+from consumers.scorer.monitor import InputDrift
 from harness import streams
 from stream_learner.metrics.drift import SHIFT_LIMIT
 from stream_learner.pipeline.predictions import Output
