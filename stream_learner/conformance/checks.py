@@ -92,7 +92,10 @@ def it_learns(case: Case) -> None:
     results, task = model.learn(case.events(4000)), model.tasks["main"]
     scorecard = task.scorecard()
     scorecard.add(results.outputs["main"].judged(results.targets)[-1000:])
-    assert scorecard.metrics().get("accuracy", -scorecard.loss) > _BARS[case.task]
+    found, bar = scorecard.metrics().get("accuracy", -scorecard.loss), _BARS[case.task]
+    assert found > bar, (
+        f"accuracy, or minus the loss, is {found:.3f} and not above {bar}; numbers and tokens both count"
+    )
     described = json.loads(json.dumps(model.describe(), allow_nan=False))["models"]["main"]
     learned = described["events_learned"] + sum(described.get("left_out", {}).values())
     assert learned == (model.events_learned if task.is_supervised else 4000)

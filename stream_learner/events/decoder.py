@@ -11,7 +11,8 @@ from stream_learner.core.errors import DataError
 from stream_learner.events.batch import NO_COLUMNS, EventBatch, RawLabels
 from stream_learner.events.cells import EMPTY_OBJECT, Cells, unpack
 from stream_learner.events.columns import ColumnReader
-from stream_learner.events.formats.registry import FORMATS
+from stream_learner.events.formats.records import Records
+from stream_learner.events.formats.tables import DataFrame, Matrix
 from stream_learner.events.paths import Paths, find_fields, top_level_keys
 
 NO_FEATURES = Features.model_construct()  # for a decoder of ids, times and labels alone
@@ -44,7 +45,13 @@ class Decoder:
         fields = [*features.fields, *named.values()]
         self.column_of = {role: column for column, role in enumerate(named, len(features.fields))}
         self.paths, self.column_reader = Paths.of(fields), ColumnReader(features)
-        self.formats = [kind(top_level_keys(fields), features) for kind in FORMATS]
+        keys = top_level_keys(fields)
+        self.records = Records(keys, features)
+        self._containers = (
+            DataFrame(keys, features),
+            Matrix(keys, features),
+            self.records,
+        )  # the last takes any iterable
 
     def decode(self, events: Any) -> Iterator[EventBatch]:
         """Yield the events in order, in as many batches as bound the memory."""
@@ -52,9 +59,9 @@ class Decoder:
 
     def cells(self, events: Any) -> Iterator[Cells]:
         """Do the first half of `decode`: find the raw values, with a column for each top-level key."""
-        for format in self.formats:
-            if format.accepts(events):
-                return format.read(events)
+        for container in self._containers:
+            if container.accepts(events):
+                return container.read(events)
         raise DataError(
             f"expected a list of events or a table, got {type(events).__name__}; "
             "for a single event use learn_one or predict_one"

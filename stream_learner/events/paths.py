@@ -19,7 +19,7 @@ def root(field: str) -> str:
 
 
 def top_level_keys(fields: list[str]) -> list[str]:
-    """List the keys that a format must read for these fields."""
+    """List the keys that a container must read for these fields."""
     return list(dict.fromkeys([*fields, *map(root, fields)]))
 
 

@@ -19,7 +19,7 @@ class Hashed(NamedTuple):
     starts: Array  # namespace n of event e is from starts[e * namespaces + n] up to the next start
     slots: Array  # rows of the hash table
     values: Array  # 1; a sparse entry's value; in a PRODUCT, that of the scaled numbers
-    counts: Array  # as in `Tokens`
+    counts: Array  # how often a word occurs; 1 for a category; a sparse entry's value; 0 for a missing value
     kinds: Array  # of each namespace: the code of its field, or PRODUCT
 
 
@@ -57,7 +57,7 @@ class Layout:
     scaling: Scaling
     has_products: bool
     task: str  # its name
-    link: int
+    link: int  # from margins to answers: BINARY, MULTICLASS or REGRESSION
     classes: int  # at most; 0 for a task without classes
 
     @property

@@ -1,7 +1,7 @@
 """The fast path of `learn_one` and `predict_one`: the kernels of a batch, on arrays that are allocated once.
 
 For one event, most of a kernel call goes to allocating its arrays and finding their types. So this module, and no
-other, binds kernels to fixed arguments. It takes only small JSON events with usual values; any other goes as a batch.
+other, binds kernels to fixed arguments. It takes only small events with usual values; any other goes as a batch.
 """
 
 import math
@@ -17,7 +17,6 @@ from numba.extending import is_jitted
 from stream_learner.core import limits
 from stream_learner.core.jit import Array
 from stream_learner.events import cells, columns, paths
-from stream_learner.events.formats.json_records import JsonRecords
 from stream_learner.events.rejections import Rejection
 from stream_learner.features import crosses, encoder, names, scaling
 from stream_learner.features.encoded import Encoded
@@ -60,11 +59,11 @@ class _Decoder:
 
     def __init__(self, models: Models) -> None:
         decoder, reader = models.untimed_decoder, models.untimed_decoder.column_reader
-        (self._json,) = (format for format in decoder.formats if type(format) is JsonRecords)
+        self._records = decoder.records
         self._buffer = memoryview(bytearray(_EVENT_BYTES + _BYTES_PER_FIELD * len(reader.fields.all)))
         self.capacity = len(self._buffer) + len(reader.fields.all)  # in tokens
         data = np.frombuffer(self._buffer.toreadonly(), np.uint8)
-        by_key, by_field = (np.empty((1, len(keys)), np.int64) for keys in (self._json.keys, decoder.paths.keys))
+        by_key, by_field = (np.empty((1, len(keys)), np.int64) for keys in (self._records.keys, decoder.paths.keys))
         tokeniser, self.columns, is_unread = reader.allocate(data, 1, self.capacity)
         self._locate = _bound(cells.locate, data, by_key)
         self._find_fields = _bound(paths.find_fields, data, by_key, decoder.paths, by_field)
@@ -79,7 +78,7 @@ class _Decoder:
         """Fill `columns` and return the event's id and label, or return None for an event that needs a batch."""
         rejections: dict[int, Rejection] = {}
         try:
-            packed = cells.pack(self._json.rows([event], rejections))
+            packed = cells.pack(self._records.rows([event], rejections))
         except cells.UNPACKABLE:
             return None
         if rejections or len(packed) > len(self._buffer):

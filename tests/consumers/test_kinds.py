@@ -4,7 +4,7 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner import Pipeline
 from stream_learner.learners.registry import KINDS, learner_class
-from tests.learners.conformance import stream_for
+from tests.support.kinds import stream_for
 
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])

@@ -12,7 +12,7 @@ from harness.streams import auc
 from stream_learner import Pipeline
 from stream_learner.offline.fitting.prequential import prequential
 from stream_learner.offline.sources.chunks import Chunk
-from tests.learners import conformance
+from tests.support import kinds
 
 
 def test_lanes_follow_the_documented_update():
@@ -64,9 +64,9 @@ def test_a_flag_reads_as_its_step_and_survives_other_values():
 @pytest.mark.parametrize("settings", [{}, {"rate": 0.1}])
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_contributions_add_up_to_the_difference_between_two_answers(task, settings):
-    model = conformance.maker("linear" if task == "regression" else "logistic", task, **settings)()
-    model.learn(conformance.stream_for(model, 2000))
-    probes = conformance.stream_for(model, 20, seed=1)
+    model = kinds.maker("linear" if task == "regression" else "logistic", task, **settings)()
+    model.learn(kinds.stream_for(model, 2000))
+    probes = kinds.stream_for(model, 20, seed=1)
     (batch,) = model.decoder.decode(probes)
     encoded = model.encoders["labelled"].encode(batch.columns, np.zeros(20, np.bool_))
     sums = model.learners["main"].contributions(encoded, "near", np.ones(20, np.int64)).sum(axis=1)

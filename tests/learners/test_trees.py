@@ -13,7 +13,7 @@ from stream_learner.conformance import checks
 from stream_learner.conformance.cases import Case
 from stream_learner.core.errors import ConfigError
 from stream_learner.core.state import Table, flat_arrays, state_bytes
-from tests.learners import conformance
+from tests.support import kinds
 
 KINDS = ["tree", "forest", "gbt"]
 NUMBERS = {"number": ["a", "b"]}
@@ -147,7 +147,7 @@ def test_a_full_tree_makes_room_for_new_classes():
     settings = {"task": "multiclass", "memory_mb": 1, "regrow": False}
     model = learned(events[:4000], **settings)
     before = described(model)["leaves"]
-    records = conformance.learn_in_batches(model, events[4000:], 7)
+    records = kinds.learn_in_batches(model, events[4000:], 7)
     assert described(model)["leaves"] == described(model)["room_for_leaves"] < before
     assert np.mean([record["prediction"] == record["label"] for record in records[-500:]]) > 0.3
     assert snapshot(model) == snapshot(learned(events, **settings))

@@ -7,7 +7,7 @@ from harness import streams
 from harness.streams import snapshot
 from stream_learner.checkpoints import format
 from stream_learner.pipeline.merging import Branch, copy_state, unmergeable
-from tests.learners import conformance
+from tests.support import kinds
 
 
 def merged(make, events, trainers=4, turn=500):
@@ -40,9 +40,9 @@ def loss(model, events):
 @pytest.mark.parametrize("settings", [{}, {"half_life": 700}])
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_naive_bayes_merges_exactly(task, settings):
-    make = conformance.maker("naive_bayes", task, **settings)
+    make = kinds.maker("naive_bayes", task, **settings)
     one = make()
-    events = conformance.stream_for(one, 6000)
+    events = kinds.stream_for(one, 6000)
     one.learn(events)
     many = merged(make, events)
     assert many.labels.classes == one.labels.classes
@@ -72,7 +72,7 @@ def test_merged_models_are_about_as_good(kind, task, settings, within):
     features = streams.FEATURES | {"bits": 12}
     make = lambda: streams.pipeline(kind, features, label, **settings)  # noqa: E731
     one = make()
-    events, held_out = conformance.stream_for(one, 60_000), conformance.stream_for(one, 9000, seed=1)[3001:]
+    events, held_out = kinds.stream_for(one, 60_000), kinds.stream_for(one, 9000, seed=1)[3001:]
     one.learn(events)
     many = merged(make, events, turn=2000)
     assert many.events_learned == one.events_learned
@@ -117,7 +117,7 @@ def test_state_is_copied_by_name():
 
 
 def test_two_new_classes_at_once_do_not_fit():
-    stored, base, own = (conformance.maker("logistic", "multiclass")() for _ in range(3))
+    stored, base, own = (kinds.maker("logistic", "multiclass")() for _ in range(3))
     stored.learn([{"y": "cat"}])
     own.learn([{"y": "dog"}])
     assert not Branch(own, base).fits(stored)

@@ -10,7 +10,7 @@ import pytest
 from harness import streams
 from harness.streams import snapshot
 from stream_learner.learners.registry import KINDS, learner_class
-from tests.learners import conformance
+from tests.support import kinds
 
 ODD = [
     {"a": "3.5"},
@@ -31,7 +31,7 @@ ODD = [
 
 def agree(make, size=120):
     one, batch = make(), make()
-    events = conformance.stream_for(one, size) if one.config.label else streams.events(size)
+    events = kinds.stream_for(one, size) if one.config.label else streams.events(size)
     for index, odd in enumerate(ODD):
         events[5 + 7 * index] |= odd
     events += [*map(json.dumps, events[:3]), json.dumps(events[0]).encode(), b"{", None, 7, {}]
@@ -46,7 +46,7 @@ def agree(make, size=120):
     ("kind", "task"), [(kind, task) for kind in KINDS for task in sorted(learner_class(kind).tasks)]
 )
 def test_each_kind_answers_as_in_a_batch(kind, task):
-    agree(conformance.maker(kind, task))
+    agree(kinds.maker(kind, task))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from stream_learner.events.files.delimited import DelimitedFile
 from stream_learner.events.files.digests import with_digests
 from stream_learner.events.files.options import FileOptions
 from stream_learner.events.formats.base import rows_per_batch
-from stream_learner.events.formats.json_records import parse_object
+from stream_learner.events.formats.records import parse_object
 from stream_learner.events.paths import require_fields, root
 from stream_learner.events.rejections import Unreadable
 

@@ -1,1 +1,1 @@
-"""The forms in which events can come, each turned into the same grid of cells."""
+"""The formats of records and the containers of events, all of which are turned into the same grid of cells."""

@@ -1,7 +1,7 @@
-"""The contract of a format."""
+"""The contracts of a format, which encodes one record as bytes, and of a container, which holds many events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stream_learner.config.features import Features
@@ -17,15 +17,27 @@ def rows_per_batch(columns: int) -> int:
 
 
 class Format(ABC):
-    """One form in which events can come. It only finds raw values; what they mean is the same in every format."""
+    """One way to encode an event as bytes. Each record is judged alone, so one topic may hold several formats."""
+
+    @abstractmethod
+    def accepts(self, record: bytes) -> bool:
+        """Say whether the record looks like one of this format, as by its first bytes."""
+
+    @abstractmethod
+    def parse(self, record: bytes) -> Mapping[str, Any]:
+        """Return the event as a dict of JSON values, or raise `Unreadable`. A number may be left as text."""
+
+
+class Container(ABC):
+    """One form in which many events come at once. It only finds raw values; what they mean is the same in all."""
 
     def __init__(self, keys: list[str], features: Features) -> None:
-        """`keys` are the top-level keys to read. A format whose values have no names needs `features` too."""
+        """`keys` are the top-level keys to read. A container whose values have no names needs `features` too."""
         self.keys, self.features = keys, features
 
     @abstractmethod
     def accepts(self, events: Any) -> bool:
-        """Say whether this format reads what was given to `learn` or `predict`. It must not consume an iterator."""
+        """Say whether this reads what was given to `learn` or `predict`. It must not consume an iterator."""
 
     @abstractmethod
     def read(self, events: Any) -> Iterator[Cells]:

@@ -1,7 +1,6 @@
-"""The formats, in the order in which they are asked. The first that accepts some events reads them."""
+"""The formats, in the order in which they are asked. The first that accepts a record parses it."""
 
 from stream_learner.events.formats.base import Format
-from stream_learner.events.formats.json_records import JsonRecords
-from stream_learner.events.formats.tables import DataFrame, Matrix
+from stream_learner.events.formats.json_format import Json
 
-FORMATS: list[type[Format]] = [DataFrame, Matrix, JsonRecords]  # the last accepts any iterable
+FORMATS: list[Format] = [Json()]  # it accepts any record, so it stays last

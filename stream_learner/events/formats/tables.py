@@ -1,4 +1,4 @@
-"""The formats that are read a column at a time: data frames and matrices. CSV and Parquet files come as the former."""
+"""The containers that are read a column at a time: matrices, and data frames such as CSV and Parquet files give."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from stream_learner.core.errors import DataError
 from stream_learner.events.cells import Cells
-from stream_learner.events.formats.base import CELLS_PER_BATCH, Format, rows_per_batch
+from stream_learner.events.formats.base import CELLS_PER_BATCH, Container, rows_per_batch
 from stream_learner.events.paths import require_fields
 
 
-class DataFrame(Format):
+class DataFrame(Container):
     """An Arrow, pandas or Polars table, with a named column for each field."""
 
     def accepts(self, events: Any) -> bool:
@@ -26,7 +26,7 @@ class DataFrame(Format):
         return table_cells(columns, self.keys, length, rows_per_batch(len(self.keys)))
 
 
-class Matrix(Format):
+class Matrix(Container):
     """A NumPy array or a SciPy sparse matrix, whose columns are the fields in order.
 
     Where the only field is a sparse one, each row is that field's value.

@@ -11,7 +11,7 @@ from stream_learner.config.base import is_usable_field
 from stream_learner.core.errors import DataError, suggestion
 from stream_learner.events.files.event_file import EventFile
 from stream_learner.events.formats.arrow_columns import PROBLEM_COLUMN
-from stream_learner.events.formats.json_records import parse_object
+from stream_learner.events.formats.records import parse_object
 from stream_learner.events.rejections import Unreadable
 from stream_learner.events.values import as_number
 from stream_learner.tasks.labels import class_key

@@ -1,6 +1,5 @@
-"""The format of JSON records and dicts."""
+"""The container of single records, which is how events come from Kafka."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -11,27 +10,24 @@ from msgspec.structs import astuple
 from stream_learner.config.features import Features
 from stream_learner.core import limits
 from stream_learner.events.cells import Cells, Row
-from stream_learner.events.formats.base import CELLS_PER_BATCH, Format
-from stream_learner.events.rejections import TOO_DEEP, Rejection, Unreadable
+from stream_learner.events.formats.base import CELLS_PER_BATCH, Container
+from stream_learner.events.formats.json_format import Json
+from stream_learner.events.formats.registry import FORMATS
+from stream_learner.events.rejections import Rejection, Unreadable
 
 _RECORDS_PER_BATCH = 1024  # their objects stay in the processor's cache
 
 
 def parse_object(record: Any) -> Mapping[str, Any]:
-    """Parse one whole record with the standard `json`, which also takes Python's NaN and Infinity."""
+    """Parse one whole record with the first format that accepts it. Text is JSON, and a dict stays as it is."""
     if record is None:
         raise Unreadable("tombstone", "the record has no value")
     if isinstance(record, bytes | bytearray | memoryview | str):
         if len(record) > limits.RECORD_BYTES:
             raise Unreadable("too_large", f"the record is larger than {limits.RECORD_BYTES >> 20} MiB")
-        try:
-            record = json.loads(record if isinstance(record, str) else str(record, "utf-8-sig"))
-        except UnicodeDecodeError:
-            raise Unreadable("not_utf8", "not valid UTF-8") from None
-        except RecursionError:
-            raise Unreadable("too_deep", TOO_DEEP) from None
-        except ValueError as error:
-            raise Unreadable("not_json", f"not valid JSON: {error}") from None
+        if isinstance(record, str):
+            return Json().parse(record)
+        return next(format for format in FORMATS if format.accepts(bytes(record))).parse(bytes(record))
     if not isinstance(record, Mapping):
         raise Unreadable("not_object", "not a JSON object")
     return record
@@ -48,8 +44,8 @@ def _are_plain_json(records: Sequence[Any]) -> bool:
         return False
 
 
-class JsonRecords(Format):
-    """Any iterable of JSON objects, each as bytes, as text or as a dict. Kafka's records come this way."""
+class Records(Container):
+    """Any iterable of dicts or records. msgspec reads the usual JSON quickly, and any other goes to `parse_object`."""
 
     def __init__(self, keys: list[str], features: Features) -> None:
         super().__init__(keys, features)
@@ -57,6 +53,9 @@ class JsonRecords(Format):
         struct = msgspec.defstruct("Event", [(name, Any, None) for name in names], rename=names, gc=False)
         self._decode = msgspec.json.Decoder(struct).decode
         self._records_per_batch = min(CELLS_PER_BATCH // len(keys), _RECORDS_PER_BATCH)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.keys, self.features)  # msgspec's decoder cannot be pickled
 
     def accepts(self, events: Any) -> bool:
         is_iterable = isinstance(events, Iterable) or hasattr(events, "to_pylist")

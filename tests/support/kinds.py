@@ -1,3 +1,5 @@
+"""Short ways to get a pipeline and a stream for any kind and task."""
+
 from stream_learner.conformance.cases import Case
 
 
