@@ -25,7 +25,7 @@ from consumers.topics.setup import OutputTopic
 from stream_learner.checkpoints.position import Position
 from stream_learner.core.errors import Unavailable
 from stream_learner.core.jit import Array
-from stream_learner.events.decoder import Decoded
+from stream_learner.events.decoder import Decoded, Decoder
 from stream_learner.pipeline.pipeline import Pipeline
 from stream_learner.pipeline.predictions import Predictions
 from stream_learner.pipeline.records import Record
@@ -49,6 +49,7 @@ class Scorer(Role):
         self._monitor = ScoringMonitor(self)
         self._scored: Offsets = {}
         self._served_before: list[str] = []
+        self._timed_decoder: tuple[Decoder, Decoder] | None = None  # a model's own decoder, and ours for it
 
     def run(self) -> None:
         try:
@@ -146,7 +147,7 @@ class Scorer(Role):
         position, events = positions.without_replaced_topics(served.position, self._topics), records.column("value")
         learned = positions.offsets_of(position)
         horizon = served.pipeline.horizon_for(max(self._missed(moved, learned), 2))
-        batches = self._monitor.decode_and_watch(served.pipeline.decoder, events)
+        batches = self._monitor.decode_and_watch(self._decoder(served.pipeline), events)
         predictions = follower.predict(Decoded(batches), horizon, self.config.service.reasons)
         predictions.pipeline, is_resent = self.config.name, self._recent.resent(events, predictions)
         if predictions.rejections:
@@ -165,6 +166,14 @@ class Scorer(Role):
         keys = self._predictions.keys(self._fitting_keys(records.column("key"), values), sources)
         producer.send(self._predictions.name, values, keys)
         return predictions
+
+    def _decoder(self, pipeline: Pipeline) -> Decoder:
+        """Return a decoder of the served model's fields, and of the event's time if the evaluator's join needs it."""
+        if not (self.deployment.label_topics and self.config.time_field):
+            return pipeline.decoder
+        if not self._timed_decoder or self._timed_decoder[0] is not pipeline.decoder:
+            self._timed_decoder = pipeline.decoder, pipeline.config.decoder(self.config.time_field)
+        return self._timed_decoder[1]
 
     def _missed(self, moved: Offsets, learned: Offsets) -> int:
         """Estimate how many events have been scored, in all partitions, that the model has not learned."""

@@ -112,7 +112,8 @@ def an_event_counts_as_much_as_it_weighs(case: Case) -> None:
         event | {"y": heads if flip else tails, "w": 1.8 if flip else 0.2}
         for event, flip in zip(cases.events(len(flips)), flips, strict=True)
     ]
-    assert 0.75 < model.learn(events).outputs["main"].rows[-500:, -1].mean() < 1
+    mean = model.learn(events).outputs["main"].rows[-500:, -1].mean()
+    assert 0.75 < mean < 1, f"the mean answer is {mean:.2f}, not near 0.9; a weighted prior or intercept gives that"
     results = model.learn([event | {"w": 1e6 if index % 2 else 1e-300} for index, event in enumerate(events[:100])])
     assert all(np.isfinite(array).all() for array in (results.outputs["main"].rows, *flat_arrays(model.state)))
 

@@ -84,7 +84,9 @@ class DeclaredState(dict[str, Any]):
         self._axes: dict[str, tuple[Axis, ...]] = {}
 
     def zeros(self, name: str, *axes: Axis, dtype: type[np.number] = np.float64) -> Array:
-        """Declare an array of zeros, and return it. Every checkpoint holds all of it."""
+        """Declare an array of zeros, with each axis as its own argument. Every checkpoint holds all of it."""
+        if any(isinstance(axis, tuple) and any(isinstance(name, int) for name in axis) for axis in axes):
+            raise TypeError(f"{name!r}: a tuple is one axis of names, not a shape; give each axis as its own argument")
         self[name], self._axes[name] = np.zeros([length(axis) for axis in axes], dtype), axes
         return self[name]
 

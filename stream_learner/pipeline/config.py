@@ -93,9 +93,9 @@ class ModelConfig(Settings):
         label = self.label.field if self.label and not self.task.max_classes else None
         return [*self.features.number, *filter(None, [label, self.weight_field])]
 
-    def decoder(self, with_time: bool = False) -> Decoder:
-        """Make a decoder for the configured fields. Models need no times, and a table's are slow to read."""
-        label, time = self.label.field if self.label else None, self.time_field if with_time else None
+    def decoder(self, time: str | None = None) -> Decoder:
+        """Make a decoder for the configured fields, and for a `time` field if one is given. Models need none."""
+        label = self.label.field if self.label else None
         return Decoder(self.features, id=self.id, time=time, label=label, weight=self.weight_field)
 
     def with_threshold(self, threshold: float) -> "ModelConfig":

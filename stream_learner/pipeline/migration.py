@@ -28,9 +28,6 @@ def adopt_settings(pipeline: Pipeline, config: ModelConfig) -> Pipeline:
     """Give a stored model the configuration's threshold and prior, unless it was made for other features or models."""
     if not differences(pipeline.config, config):
         pipeline.retune(config)
-    elif (label := pipeline.config.label) and label.time != config.time_field:  # records carry it to the evaluator
-        label = label.model_copy(update={"time": config.time_field})
-        pipeline.retune(pipeline.config.model_copy(update={"label": label}))
     return pipeline
 
 

@@ -56,8 +56,7 @@ class Models:
 
     def retune(self, config: ModelConfig) -> None:
         """Take the settings of a configuration that has no `differences` from this one, such as its threshold."""
-        self.config, self.task, self.untimed_decoder = config, config.task, config.decoder()
-        self.decoder = config.decoder(with_time=True) if config.time_field else self.untimed_decoder  # for a scorer
+        self.config, self.task, self.decoder = config, config.task, config.decoder()
         self.tasks = {name: config.task_of(name) for name in self.tasks}
 
     @property

@@ -161,13 +161,13 @@ class Pipeline(Models):
     def _decode(self, events: Any, labels: Sequence[Any] | None) -> Iterator[EventBatch]:
         """Yield the events' batches, with any `labels` in the place of their own."""
         if labels is None:
-            yield from self.untimed_decoder.decode(events)
+            yield from self.decoder.decode(events)
             return
         labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
         if len(labels) != (size := count_events(events)):
             raise DataError(f"there are {len(labels):,} labels for {size:,} events")
         first = 0
-        for batch in self.untimed_decoder.decode(events):
+        for batch in self.decoder.decode(events):
             given, first = list(labels[first : first + len(batch)]), first + len(batch)
             for index in sorted(batch.rejections, reverse=True):
                 del given[index]

@@ -58,7 +58,7 @@ class _Decoder:
     """Decodes event after event into the same `columns`."""
 
     def __init__(self, models: Models) -> None:
-        decoder, reader = models.untimed_decoder, models.untimed_decoder.column_reader
+        decoder, reader = models.decoder, models.decoder.column_reader
         self._records = decoder.records
         self._buffer = memoryview(bytearray(_EVENT_BYTES + _BYTES_PER_FIELD * len(reader.fields.all)))
         self.capacity = len(self._buffer) + len(reader.fields.all)  # in tokens

@@ -75,3 +75,8 @@ def test_a_copy_undoes_the_rows_that_only_the_target_changed():
     target["table"].set_cells(2, 0, 5.0)
     copy_state(source, target)
     assert all(map(np.array_equal, source["table"], target["table"]))
+
+
+def test_a_shape_is_not_taken_for_an_axis_of_names():
+    with pytest.raises(TypeError, match="each axis as its own argument"):
+        DeclaredState().zeros("sums", (3, 5))

@@ -247,5 +247,5 @@ def test_learning_and_predicting_do_not_read_the_time():
     assert "prediction" in model.learn_one(event)
     assert not model.learn([event]).rejections
     assert not model.predict([event]).rejections
-    (batch,) = model.decoder.decode([event | {"at": 1_700_000_000}])
+    (batch,) = model.config.decoder(time="at").decode([event | {"at": 1_700_000_000}])
     assert batch.times().tolist() == [1_700_000_000_000]
