@@ -18,7 +18,7 @@ from stream_learner.tasks.labels import Targets
 @kernel
 def transform_all(frequencies, points, folded, out):
     for index in range(len(points)):
-        fourier.transform(frequencies, points[index], np.inf, folded, 0, out[index])
+        fourier.transform(frequencies, points[index], np.inf, folded, out[index])
 
 
 def test_fourier_features_multiply_to_the_rbf_kernel():
