@@ -11,7 +11,7 @@ from stream_learner.core.errors import DataError
 from stream_learner.events.batch import NO_COLUMNS, EventBatch, RawLabels
 from stream_learner.events.cells import EMPTY_OBJECT, Cells, unpack
 from stream_learner.events.columns import ColumnReader
-from stream_learner.events.formats.records import Records
+from stream_learner.events.formats.records import RecordList
 from stream_learner.events.formats.tables import DataFrame, Matrix
 from stream_learner.events.paths import Paths, find_fields, top_level_keys
 
@@ -46,7 +46,7 @@ class Decoder:
         self.column_of = {role: column for column, role in enumerate(named, len(features.fields))}
         self.paths, self.column_reader = Paths.of(fields), ColumnReader(features)
         keys = top_level_keys(fields)
-        self.records = Records(keys, features)
+        self.records = RecordList(keys, features)
         self._containers = (
             DataFrame(keys, features),
             Matrix(keys, features),

@@ -44,7 +44,7 @@ def _are_plain_json(records: Sequence[Any]) -> bool:
         return False
 
 
-class Records(Container):
+class RecordList(Container):
     """Any iterable of dicts or records. msgspec reads the usual JSON quickly, and any other goes to `parse_object`."""
 
     def __init__(self, keys: list[str], features: Features) -> None:
