@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from math import floor
 from typing import Any, ClassVar, TypeAlias
 
 import msgspec
@@ -126,7 +127,7 @@ class Classification(Task):
             raise ValueError("classes must differ from each other, and none may be empty")
 
     def spell(self, targets: list[float], classes: list[ClassName]) -> list[Any]:
-        return [classes[int(target)] if target < BAD else UNSET for target in targets]
+        return [classes[floor(target)] if target < BAD else UNSET for target in targets]  # quicker than int
 
 
 def log_losses(chances: Array) -> Array:

@@ -15,7 +15,7 @@ from stream_learner.events.formats.json_format import Json
 from stream_learner.events.formats.registry import FORMATS
 from stream_learner.events.rejections import Rejection, Unreadable
 
-_RECORDS_PER_BATCH = 1024  # their objects stay in the processor's cache
+_NARROW_KEYS = 20  # up to which a larger batch of parsed records still stays in the processor's cache
 
 
 def parse_object(record: Any) -> Mapping[str, Any]:
@@ -52,7 +52,7 @@ class RecordList(Container):
         names = {f"key{index}": key for index, key in enumerate(keys)}
         struct = msgspec.defstruct("Event", [(name, Any, None) for name in names], rename=names, gc=False)
         self._decode = msgspec.json.Decoder(struct).decode
-        self._records_per_batch = min(CELLS_PER_BATCH // len(keys), _RECORDS_PER_BATCH)
+        self._records_per_batch = min(CELLS_PER_BATCH // len(keys), 1024 if len(keys) <= _NARROW_KEYS else 512)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.keys, self.features)  # msgspec's decoder cannot be pickled
