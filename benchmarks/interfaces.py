@@ -35,7 +35,8 @@ def role_cost(rig, role, total):
     with running.running(HOST, 0):
         while len(samples) < 2 or (samples[-1][0] < total and samples[-1][1] < samples[0][1] + 2 * SECONDS):
             time.sleep(0.005)
-            done = sum(values(running.metrics.events)[role, outcome] for outcome in outcomes)
+            counts = values(running.metrics.events)
+            done = sum(counts.get((role, outcome), 0) for outcome in outcomes)
             if done > (samples[-1][0] if samples else 0):
                 samples.append((done, time.monotonic(), time.process_time()))
             if len(samples) == 1 and done >= total:
